@@ -14,6 +14,7 @@ import (
 	"github.com/hookretry/hookretry/internal/dispatch"
 	"github.com/hookretry/hookretry/internal/headerlog"
 	"github.com/hookretry/hookretry/internal/ids"
+	"github.com/hookretry/hookretry/internal/microtime"
 	"github.com/hookretry/hookretry/internal/redact"
 	"github.com/hookretry/hookretry/internal/settings"
 	"github.com/hookretry/hookretry/internal/validate"
@@ -133,8 +134,18 @@ func (e *Engine) loadAdapter(row *store.Endpoint) *endpointAdapter {
 
 func (a *endpointAdapter) GetLimits() *dispatch.Limits { return &a.limits }
 
-func (a *endpointAdapter) Start(endpoint *store.EndpointState, delivery *store.Delivery, now time.Time) (store.Stake, bool) {
-	stake, ok := a.policy.Start((*EndpointState)(endpoint), loadDeliveryState(&delivery.State), now)
+// loadResumedState returns the state of delivery for an attempt that starts at start. A resume writes to
+// no delivery, so its pause is excluded here. The process that resumed may have had a later clock.
+func loadResumedState(endpoint *store.Endpoint, delivery *store.Delivery, start time.Time) DeliveryState {
+	state := loadDeliveryState(&delivery.State)
+	if resumedAt := endpoint.Dispatch.LastResume.At; !resumedAt.IsZero() {
+		ResumeDelivery(&state, microtime.PickEarliest(resumedAt, start))
+	}
+	return state
+}
+
+func (a *endpointAdapter) Start(endpoint *store.Endpoint, delivery *store.Delivery, now time.Time) (store.Stake, bool) {
+	stake, ok := a.policy.Start((*EndpointState)(&endpoint.State), loadResumedState(endpoint, delivery, now), now)
 	return store.Stake(stake), ok
 }
 
@@ -142,13 +153,13 @@ func (a *endpointAdapter) CancelStart(endpoint *store.EndpointState, stake store
 	CancelStart((*EndpointState)(endpoint), Stake(stake))
 }
 
-func (a *endpointAdapter) Finish(endpoint *store.EndpointState, delivery *store.Delivery, attempt *dispatch.Attempt) dispatch.AuditChange {
-	state, sent := loadDeliveryState(&delivery.State), &attempt.Result
+func (a *endpointAdapter) Finish(endpoint *store.Endpoint, delivery *store.Delivery, attempt *dispatch.Attempt, now time.Time) dispatch.AuditChange {
+	state, sent := loadResumedState(endpoint, delivery, attempt.Claim.Start), &attempt.Result
 	result := Result{Start: sent.Start, End: sent.End, Response: Response{StatusCode: sent.StatusCode, RetryAfter: sent.RetryAfter}}
 	result.DeliveryID = formatIDForJitter(&a.policy, delivery.Key)
-	change := a.policy.applyResult((*EndpointState)(endpoint), &state, Stake(attempt.Claim.Stake), result, ErrorKind(sent.Kind))
+	change := a.policy.applyResult((*EndpointState)(&endpoint.State), &state, Stake(attempt.Claim.Stake), result, ErrorKind(sent.Kind))
 	delivery.State = storeDeliveryState(&state)
-	return newAuditChange(change)
+	return recordChange(endpoint, change, now)
 }
 
 func (a *endpointAdapter) Drop(endpoint store.EndpointState, delivery *store.DeliveryState) {
@@ -209,13 +220,14 @@ func classifyCancellation(ctx context.Context, err error) error {
 	return &SendError{KindShutdown, errors.New("the engine stopped before a response arrived")}
 }
 
-// buildResult keeps what the rules and the log need of result, in a form that any store can hold.
+// buildResult keeps what the rules and the log need of result.
 func (a *endpointAdapter) buildResult(attempt *dispatch.Attempt, result Result) dispatch.Result {
 	kind := result.Kind()
 	built := dispatch.Result{
-		Kind: string(kind), StatusCode: result.Response.StatusCode, RetryAfter: result.Response.RetryAfter,
-		TimedOut: kind == KindTimeout, OmitFromLog: !shouldLogAttempt(kind, attempt.Delivery.State.Interruptions),
+		Kind: string(kind), StatusCode: result.Response.StatusCode, RetryAfter: result.Response.RetryAfter, TimedOut: kind == KindTimeout,
+		Log: a.buildLogText(result, kind),
 	}
+	built.Log.Omit = !shouldLogAttempt(kind, attempt.Delivery.State.Interruptions)
 	switch kind.Outcome() {
 	case OutcomeSucceeded:
 		built.Outcome = dispatch.Succeeded
@@ -224,23 +236,31 @@ func (a *endpointAdapter) buildResult(attempt *dispatch.Attempt, result Result) 
 	case OutcomeInterrupted:
 		built.Outcome = dispatch.Interrupted
 	}
+	return built
+}
+
+func (a *endpointAdapter) buildLogText(result Result, kind ErrorKind) dispatch.LogText {
+	log := dispatch.LogText{Kind: string(kind)}
+	if !kind.isPredefined() { // A reader derives Attempt.Outcome from a predefined kind, so that stays whole.
+		log.Kind = a.sanitizeText(log.Kind, maxKindBytes)
+	}
 	switch {
 	case result.Err == ErrTimeout: //nolint:errorlint // A wrapped ErrTimeout has text of its own.
-		built.Error = fmt.Sprintf("no response within Policy.Timeout (%v)", a.policy.Timeout)
+		log.Error = fmt.Sprintf("no response within Policy.Timeout (%v)", a.policy.Timeout)
 	case result.Err != nil:
-		built.Kind, built.Error = a.sanitizeText(built.Kind, maxKindBytes), a.sanitizeText(result.Err.Error(), maxErrorBytes)
+		log.Error = a.sanitizeText(result.Err.Error(), maxErrorBytes)
 	case result.Response.StatusCode == 0:
-		built.Error = "the Sender returned neither a status nor an error"
+		log.Error = "the Sender returned neither a status nor an error"
 	}
 	if body := result.Response.Body; len(body) > 0 {
 		// A receiver may echo the request. The longer prefix keeps a secret at the boundary whole.
 		text := a.redactSecrets(string(body[:min(len(body), maxResponseBytes+validate.MaxMapBytes)]))
-		built.Response = []byte(text[:min(len(text), maxResponseBytes)])
+		log.Response = []byte(text[:min(len(text), maxResponseBytes)])
 	}
-	if headers := result.Response.Headers; len(headers) > 0 && built.Outcome == dispatch.Failed {
-		built.ResponseHeaders = headerlog.Encode(headers, a.sanitizeText)
+	if headers := result.Response.Headers; len(headers) > 0 && kind.Outcome() == OutcomeFailed {
+		log.ResponseHeaders = headerlog.Encode(headers, a.sanitizeText)
 	}
-	return built
+	return log
 }
 
 func (a *endpointAdapter) sanitizeText(text string, maxBytes int) string {
@@ -259,7 +279,18 @@ func (a *endpointAdapter) redactSecrets(text string) string {
 	return redact.Scrub(text, private.URL, secrets)
 }
 
-func newAuditChange(change Change) dispatch.AuditChange {
+// recordChange keeps the time and the cause of change in the endpoint's row, and returns its audit entry.
+func recordChange(endpoint *store.Endpoint, change Change, now time.Time) dispatch.AuditChange {
+	transition := store.Transition{At: now, Cause: string(change.Cause)}
+	switch change.Action {
+	case ActionDisabled:
+		endpoint.Dispatch.LastDisable = transition
+		endpoint.Dispatch.LastDisableEpoch = endpoint.State.Epoch
+	case ActionPaused:
+		endpoint.Dispatch.LastPause = transition
+	case ActionResumed:
+		endpoint.Dispatch.LastResume = transition
+	}
 	return dispatch.AuditChange{Action: string(change.Action), Cause: string(change.Cause)}
 }
 

@@ -263,10 +263,11 @@ func setTerminalStatus(d *DeliveryState, status Status, reason Reason) {
 	*d = DeliveryState{Status: status, Reason: reason, Epoch: d.Epoch, Attempts: d.Attempts}
 }
 
-// Cancel fails a pending delivery that has no attempt in flight, and reports whether it did. It
-// changes no streak. A delivery that a disable has dropped is not pending.
-func Cancel(ep EndpointState, d *DeliveryState) bool {
-	if Drop(ep, d); d.Status != StatusPending {
+// Cancel marks a delivery that has no attempt in flight as canceled, unless it has succeeded or is canceled
+// already, and reports whether it did. That includes a failed one, which a recovery would otherwise send.
+// It changes no streak.
+func Cancel(_ EndpointState, d *DeliveryState) bool {
+	if d.Status == StatusSucceeded || d.Reason == ReasonCanceled {
 		return false
 	}
 	setTerminalStatus(d, StatusFailed, ReasonCanceled)
@@ -274,7 +275,8 @@ func Cancel(ep EndpointState, d *DeliveryState) bool {
 }
 
 // ResumeDelivery excludes from Policy.MaxAge the time for which a delivery with no attempt in flight
-// has been overdue at the end of a pause. It reports whether it changed d, and is safe to repeat.
+// was overdue at now, the end of a pause. It reports whether it changed d, and is safe to repeat. So it
+// can be applied later, just before Start, with the same time.
 func ResumeDelivery(d *DeliveryState, now time.Time) bool {
 	scheduledAt := &d.Due
 	if !d.Resume.IsZero() {

@@ -18,17 +18,23 @@ import (
 	"github.com/hookretry/hookretry/store"
 )
 
+// newEndpointView returns an error if the settings are corrupt, or if the engine has keys and none opens them.
 func (e *Engine) newEndpointView(row store.Endpoint) (Endpoint, error) {
+	err := e.loadAdapter(&row).decodeErr
+	if err != nil && (e.codec.HasKeys() || !errors.Is(err, settings.ErrNoKey)) {
+		return Endpoint{}, err
+	}
+	return e.newListedEndpoint(row), nil
+}
+
+// newListedEndpoint marks an endpoint whose settings cannot be read as Sealed, so that it hides no other.
+func (e *Engine) newListedEndpoint(row store.Endpoint) Endpoint {
 	adapter := e.loadAdapter(&row)
 	s := adapter.settings
-	sealed := s.Encrypted != nil && !e.codec.HasKeys()
-	if adapter.decodeErr != nil && !sealed {
-		return Endpoint{}, adapter.decodeErr
-	}
 	view := Endpoint{
 		ID: row.ID, Tenant: row.Tenant, URL: s.Private.URL, Secret: Secret(s.Private.Secret), Unsigned: s.Unsigned, Scheme: Scheme(s.Scheme),
 		EventTypes: slices.Clone(s.EventTypes), Headers: convertMap[Secret](s.Private.Headers), Metadata: maps.Clone(s.Metadata),
-		Policy: row.Policy, MaxInFlight: s.MaxInFlight, RateLimit: RateLimit(s.RateLimit), Sealed: sealed,
+		Policy: row.Policy, MaxInFlight: s.MaxInFlight, RateLimit: RateLimit(s.RateLimit), Sealed: adapter.decodeErr != nil,
 		Enabled: !row.State.Disabled, Streak: row.State.Streak, FailingSince: row.State.FailingSince, CreatedAt: row.Created,
 		Paused: row.State.Paused, LastSuccessAt: row.Dispatch.Activity.LastSuccessAt, LastFailureAt: row.Dispatch.Activity.LastFailureAt,
 	}
@@ -37,7 +43,7 @@ func (e *Engine) newEndpointView(row store.Endpoint) (Endpoint, error) {
 	for _, previous := range s.Private.ListUnexpiredSecrets(now) {
 		view.OverlapEndsAt = microtime.PickLatest(view.OverlapEndsAt, previous.ExpiresAt)
 	}
-	return view, nil
+	return view
 }
 
 // countRecentAttempts sums the hours of activity that are among the last store.ActivityHours at now.
@@ -223,6 +229,9 @@ func (a API) editSettings(ctx context.Context, id string, edit func(*store.Endpo
 			current := update.Endpoint
 			if stored = current.Key == original.Key && current.Settings == original.Settings && current.Policy == original.Policy; stored {
 				row.State, row.Dispatch.Activity = current.State, current.Dispatch.Activity
+				if row.Policy != current.Policy {
+					update.AddJournalEntry(store.DeliveryKey{}, journalPolicyChanged, current.Policy)
+				}
 				update.Edit(row.Policy, row.Settings, subscribers.ListSubscriptions(edited.EventTypes))
 			}
 			return nil
@@ -254,53 +263,19 @@ func (a API) PauseEndpoint(ctx context.Context, endpointID string) error {
 }
 
 // ResumeEndpoint ends a pause, whose duration counts toward neither Policy.MaxAge nor failing time.
-// It does not enable a disabled endpoint. Under Policy.MaxAge it first updates the overdue
-// deliveries, in batches; after an error it is safe to call again.
+// It does not enable a disabled endpoint.
 func (a API) ResumeEndpoint(ctx context.Context, endpointID string) error {
-	endpoint, err := a.findEndpoint(ctx, endpointID)
-	if err != nil || !endpoint.State.Paused {
-		return err
-	}
-	if err := a.resumeDeliveries(ctx, &endpoint); err != nil {
-		return err
-	}
 	return a.applyEndpointTransition(ctx, endpointID, Resume)
-}
-
-// resumeDeliveries applies ResumeDelivery from the newest pending delivery down. It stops after a
-// page that has none with a maximum age, which an engine without the policy can also determine.
-func (a API) resumeDeliveries(ctx context.Context, endpoint *store.Endpoint) error {
-	now := a.engine.readClock()
-	query := store.DeliveryQuery{KeyRange: store.KeyRange{To: store.MaxKey(), Limit: replayBatchSize}, Endpoint: endpoint.Key, Status: store.StatusPending}
-	for {
-		pending, err := a.engine.config.Store.ListDeliveries(ctx, query)
-		var keys []store.DeliveryKey
-		for i := range pending {
-			if !pending[i].State.ScheduleStart.IsZero() {
-				keys = append(keys, pending[i].Key)
-			}
-		}
-		if err != nil || len(pending) == 0 || len(keys) == 0 && a.engine.loadAdapter(endpoint).policy.MaxAge == 0 {
-			return wrapStoreError(err)
-		}
-		query.After = &pending[len(pending)-1].Key
-		err = a.updateDeliveries(ctx, endpoint.ID, keys, func(update *dispatch.EndpointUpdate, existing []store.Delivery) error {
-			for _, delivery := range existing {
-				if state := loadDeliveryState(&delivery.State); !update.IsInFlight(delivery.Key.Event) && ResumeDelivery(&state, now) {
-					update.SetDeliveryState(delivery, storeDeliveryState(&state))
-				}
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
 }
 
 func (a API) applyEndpointTransition(ctx context.Context, id string, transition func(*EndpointState) Change) error {
 	return a.updateEndpoint(ctx, id, func(update *dispatch.EndpointUpdate) error {
-		update.AddAuditEntry(newAuditChange(transition((*EndpointState)(&update.Endpoint.State))))
+		previous := update.Endpoint.State
+		change := transition((*EndpointState)(&update.Endpoint.State))
+		if change == (Change{}) && update.Endpoint.State != previous { // Only Enable does that.
+			update.AddJournalEntry(store.DeliveryKey{}, journalStreakReset, "")
+		}
+		update.AddAuditEntry(recordChange(update.Endpoint, change, update.Now))
 		return nil
 	})
 }

@@ -123,8 +123,8 @@ type Endpoint struct {
 	CreatedAt       time.Time `json:"created_at"`
 	// OverlapEndsAt is when the last secret that RotateSecret replaced stops signing, or zero if none signs.
 	OverlapEndsAt time.Time `json:"overlap_ends_at,omitzero"`
-	// Sealed reports that URL, Secret and Headers are left empty, because they are encrypted and
-	// this engine has no Config.EncryptionKeys.
+	// Sealed reports that URL, Secret and Headers are left empty, because this engine cannot read
+	// them: they are encrypted with a key that is not in Config.EncryptionKeys, or are corrupt.
 	Sealed bool `json:"sealed,omitempty"`
 }
 

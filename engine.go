@@ -53,7 +53,8 @@ type Config struct {
 	Lease time.Duration
 	// Grace is how long a stopping Run waits for attempts in flight, 5 seconds if zero.
 	Grace time.Duration
-	// Retention is the age at which Tick and Run prune an event. Zero keeps everything.
+	// Retention is the age at which Tick and Run prune an event. Its age counts from the latest of its
+	// publish, its DeliverAfter and the finish of each of its deliveries. Zero keeps everything.
 	Retention time.Duration
 	// EncryptionKeys, of 32 bytes each, encrypt the URLs, secrets and headers of endpoints in the
 	// store. The first is used when an endpoint is added or edited, and all are tried to read one.

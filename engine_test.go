@@ -535,8 +535,10 @@ func TestOnlyPruneRetentionAndDeleteRemoveRecords(t *testing.T) {
 
 		f.Reconfigure(func(c *hookretry.Config) { c.Retention = 13 * time.Hour })
 		f.TickUntilIdle()
+		f.Clock.Add(13 * time.Hour)
+		f.RunTick()
 		f.AssertDelivery(pendingID, ExpectedDelivery{Status: Failed, Reason: Exhausted, Attempts: 6})
-		f.Clock.Add(time.Hour)
+		f.Clock.Add(time.Minute)
 		f.RunTick()
 		AssertErrorIs(f, GetError(f.Delivery(f.Context(), pendingID)), hookretry.ErrNotFound)
 

@@ -72,6 +72,16 @@ const (
 	KindLost     ErrorKind = "lost"     // the lease expired with no result stored
 )
 
+// isPredefined reports whether k is empty or one of the constants above, and so holds no Sender's text.
+func (k ErrorKind) isPredefined() bool {
+	switch k {
+	case KindStatus, KindTimeout, KindDNS, KindRefused, KindReset, KindEOF, KindTLS, KindProtocol, KindBlocked, KindURL, KindOther:
+		return true
+	default:
+		return k.Outcome() != OutcomeFailed
+	}
+}
+
 // Outcome is what an attempt counts as.
 type Outcome string
 

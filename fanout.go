@@ -63,10 +63,19 @@ func (f fanOut) publish(ctx context.Context) ([]Published, error) {
 	// maxStaleVersions they are not, so that constant edits of endpoints cannot starve a publish.
 	const maxConflicts, maxStaleVersions = 5, 4
 	checkIDs := slices.ContainsFunc(f.events, func(event preparedEvent) bool { return event.commitUnknown })
+	var existing map[store.Name]existingEvent
 	for conflictCount, staleCount := 0, 0; conflictCount < maxConflicts; {
-		existing, err := f.resolveEvents(ctx, checkIDs)
-		if err != nil {
+		if err := f.resolveRecipients(ctx); err != nil {
 			return nil, err
+		}
+		// A repeat is a duplicate even if one of its endpoints has been deleted since.
+		if checkIDs || slices.ContainsFunc(f.events, func(event preparedEvent) bool { return event.unknownEndpointID != "" }) {
+			if existing == nil {
+				existing = map[store.Name]existingEvent{}
+			}
+			if err := f.lookUpExistingEvents(ctx, existing); err != nil {
+				return nil, err
+			}
 		}
 		plan, err := f.buildPlan(existing)
 		if err != nil {
@@ -95,26 +104,21 @@ func (f fanOut) publish(ctx context.Context) ([]Published, error) {
 			return nil, wrapStoreError(err)
 		}
 	}
-	return nil, fmt.Errorf("%w: Append returned a duplicate key %d times, but Lookup found no matching event: the transaction's "+
-		"snapshot predates the conflicting row, or two engines have the same Config.Rand seed", ErrConflict, maxConflicts)
+	return nil, fmt.Errorf("%w: Append returned a duplicate key %d times, but Lookup found no matching event; "+
+		"two engines may have the same Config.Rand seed", ErrConflict, maxConflicts)
 }
 
-// resolveEvents gives each event its recipients. With checkIDs, it returns the stored events that have the same ids.
-func (f fanOut) resolveEvents(ctx context.Context, checkIDs bool) (map[store.Name]existingEvent, error) {
+// resolveRecipients gives each event its recipients, from the cache where it can.
+func (f fanOut) resolveRecipients(ctx context.Context) error {
 	if err := f.lookUpNamedEndpoints(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	for i := range f.events {
-		// A repeat is a duplicate even if one of its endpoints has been deleted since.
-		checkIDs = checkIDs || f.events[i].unknownEndpointID != ""
 		if event := &f.events[i]; !event.resolved {
 			event.recipients, event.resolved = f.engine.subscribers.Get(event.getTopic())
 		}
 	}
-	if err := f.lookUpSubscribers(ctx); err != nil || !checkIDs {
-		return nil, err
-	}
-	return f.lookUpExistingEvents(ctx)
+	return f.lookUpSubscribers(ctx)
 }
 
 // refreshRecipients reads the recipients of all events again, bypassing the cache.
@@ -192,31 +196,32 @@ func (f fanOut) lookUpSubscribers(ctx context.Context) error {
 	return nil
 }
 
-func (f fanOut) lookUpExistingEvents(ctx context.Context) (map[store.Name]existingEvent, error) {
+// lookUpExistingEvents adds to existing the stored events that have the same ids, and that it lacks.
+func (f fanOut) lookUpExistingEvents(ctx context.Context, existing map[store.Name]existingEvent) error {
 	var names []store.Name
 	for i := range f.events {
-		if event := &f.events[i]; !event.generated || event.commitUnknown {
+		event := &f.events[i]
+		if _, isKnown := existing[event.getName()]; !isKnown && (!event.generated || event.commitUnknown) {
 			names = append(names, event.getName())
 		}
 	}
 	slices.SortFunc(names, func(a, b store.Name) int { return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.ID, b.ID)) })
 	found, err := f.outbox.Lookup(ctx, store.LookupQuery{Events: slices.Compact(names)})
 	if err != nil {
-		return nil, wrapStoreError(err)
+		return wrapStoreError(err)
 	}
 	slices.SortFunc(found.Deliveries, func(a, b store.LoggedDelivery) int { return a.Key.Compare(b.Key) })
 	deliveries := map[store.Key][]Delivery{}
 	for _, delivery := range found.Deliveries {
 		deliveries[delivery.Key.Event] = append(deliveries[delivery.Key.Event], newDeliveryView(delivery))
 	}
-	existing := make(map[store.Name]existingEvent, len(found.Events))
 	for i := range found.Events {
 		event := &found.Events[i]
 		existing[store.Name{Tenant: event.Tenant, ID: event.ID}] = existingEvent{
 			event, Published{EventID: event.ID, Deliveries: deliveries[event.Key], Missed: len(event.Missed)},
 		}
 	}
-	return existing, nil
+	return nil
 }
 
 // fanOutPlan is what a publish will store. Its other fields have an element for each event.

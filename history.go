@@ -67,6 +67,8 @@ type Attempt struct {
 	// ResponseHeaders are kept for a failed attempt: at most 64, in 4,096 bytes, each value truncated
 	// to 512. They are redacted as Response is, and so are cookies and other credentials.
 	ResponseHeaders map[string]string `json:"response_headers,omitempty"`
+	// RetryAfter is how long the receiver asked the sender to wait, whether or not the policy used it.
+	RetryAfter time.Duration `json:"retry_after_ns,omitempty"`
 	// Extra reports that Redeliver, Recover or SendTest requested it, so that it is not part of the schedule.
 	Extra bool `json:"extra,omitempty"`
 	// Late reports that the result came after its claim was taken over, and so changed nothing.
@@ -74,11 +76,11 @@ type Attempt struct {
 }
 
 func newAttemptView(deliveryID string, a store.Attempt) Attempt {
-	headers, isExtra := attributes.DecodeAttempt(a.Attributes)
+	optional := attributes.DecodeAttempt(a.Attributes)
 	return Attempt{
 		DeliveryID: deliveryID, Number: a.Number, Start: a.Start, Duration: a.Duration, Outcome: ErrorKind(a.Kind).Outcome(),
 		StatusCode: a.StatusCode, Kind: ErrorKind(a.Kind), Error: a.Error, Response: string(a.Response), Late: a.Late,
-		ResponseHeaders: headerlog.Decode(headers), Extra: isExtra,
+		ResponseHeaders: headerlog.Decode(optional.Headers), RetryAfter: optional.RetryAfter, Extra: optional.IsExtra,
 	}
 }
 
@@ -117,6 +119,16 @@ func newAuditView(a store.Audit) AuditEntry {
 		Action: Action(a.Action), Cause: Cause(a.Cause), Streak: a.Streak, At: a.Key.Time(),
 	}
 }
+
+// The actions of the journal, which records what neither the audit log nor the attempt log shows.
+const (
+	journalStreakReset   = "streak_reset"   // Enable reset the streak or the failing time of an enabled endpoint
+	journalPolicyChanged = "policy_changed" // the detail is the name of the previous policy
+	journalCanceled      = "canceled"
+	journalRedelivered   = "redelivered"
+	journalRecovered     = "recovered"
+	journalBackfilled    = "backfilled"
+)
 
 // Delivery returns a delivery, or ErrNotFound.
 func (a API) Delivery(ctx context.Context, id string) (Delivery, error) {
@@ -241,8 +253,9 @@ type Pruned struct {
 	Audit      int `json:"audit"`
 }
 
-// Prune removes the events that were published before a time, with their deliveries and attempts,
-// and the audit entries from before it. It commits in small batches.
+// Prune removes old events with their deliveries and attempts, the audit entries from before a time, and
+// the rows of deleted endpoints. An event is old if its publish, its DeliverAfter and the finish of each
+// of its deliveries are all before that time. It commits in small batches.
 //
 // It keeps an event that has a pending delivery, and an audit entry that no OnAudit has accepted.
 // It changes no streak. The id of a pruned event can be published again, as a new event.

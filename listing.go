@@ -59,23 +59,15 @@ type AuditFilter struct {
 	Limit        int
 }
 
-// ListEndpoints returns a page of endpoints.
+// ListEndpoints returns a page of endpoints. One whose settings this engine cannot read is Sealed.
 func (a API) ListEndpoints(ctx context.Context, f EndpointFilter) (Page[Endpoint], error) {
 	q, err := a.buildEndpointQuery(f)
 	if err != nil {
 		return Page[Endpoint]{}, err
 	}
 	rows, err := a.engine.config.Store.ListEndpoints(ctx, q)
-	var decodeErr error
-	page := buildPage(rows, q.Limit, func(ep store.Endpoint) Endpoint {
-		view, err := a.engine.newEndpointView(ep)
-		decodeErr = cmp.Or(decodeErr, err)
-		return view
-	}, func(ep store.Endpoint) string { return strconv.FormatInt(int64(ep.Key), 10) })
-	if err = cmp.Or(wrapStoreError(err), decodeErr); err != nil {
-		return Page[Endpoint]{}, err
-	}
-	return page, nil
+	formatCursor := func(ep store.Endpoint) string { return strconv.FormatInt(int64(ep.Key), 10) }
+	return buildPage(rows, q.Limit, a.engine.newListedEndpoint, formatCursor), wrapStoreError(err)
 }
 
 // ListDeliveries returns a page of deliveries. An EndpointID that does not exist is ErrNotFound.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/hookretry/hookretry/internal/microtime"
@@ -35,7 +36,7 @@ type ImportedDelivery struct {
 	// Event is stored once for all deliveries with the same Event.ID, which is ID if empty. Its
 	// Tenant is the endpoint's if empty. It must have neither DeliverAfter nor EndpointIDs.
 	Event Event
-	// PublishedAt is now if zero. Policy.MaxAge and Config.Retention count from it.
+	// PublishedAt is now if zero. Policy.MaxAge counts from it.
 	PublishedAt time.Time
 	// Attempts counts the failed attempts, which are skipped in the schedule. A delivery that is past
 	// the end of the schedule gets one last attempt.
@@ -72,13 +73,17 @@ const (
 
 // ImportEndpoints adds endpoints with their state. It writes no audit entry, so OnAudit is not called.
 // It validates all of them first, and then commits each. It is safe to repeat: an endpoint whose ID
-// exists is left unchanged, or is ErrConflict if that one is another tenant's.
+// exists is left unchanged, or is ErrConflict if that one is another tenant's. So is an ID that
+// endpoints has twice with different values.
 func (a API) ImportEndpoints(ctx context.Context, endpoints []ImportedEndpoint) (result ImportResult, err error) {
 	rows, subscriptions, now := make([]store.Endpoint, len(endpoints)), make([][]string, len(endpoints)), a.engine.readClock()
 	for index := range endpoints {
 		if rows[index], subscriptions[index], err = a.prepareImportedEndpoint(endpoints[index], now); err != nil {
 			return result, &ImportError{index, err}
 		}
+	}
+	if err := findContradiction(endpoints, func(e *ImportedEndpoint) string { return fmt.Sprintf("endpoint %q", e.Config.ID) }); err != nil {
+		return result, err
 	}
 	for index, row := range rows {
 		_, err := a.engine.config.Store.AddEndpoint(ctx, row, subscriptions[index])
@@ -130,8 +135,12 @@ func (a API) prepareImportedEndpoint(imported ImportedEndpoint, now time.Time) (
 //
 // It validates all of them first, and then commits in batches. It is safe to repeat until their events
 // are pruned: a delivery that exists is left unchanged, even if it has finished. An event id that
-// exists with other content is ErrConflict.
+// exists with other content is ErrConflict, and so is a delivery that deliveries has twice with different values.
 func (a API) ImportDeliveries(ctx context.Context, deliveries []ImportedDelivery) (ImportResult, error) {
+	err := findContradiction(deliveries, func(d *ImportedDelivery) string { return fmt.Sprintf("delivery %q to endpoint %q", d.ID, d.EndpointID) })
+	if err != nil {
+		return ImportResult{}, err
+	}
 	var batch migration.Import
 	endpoints, now := map[string]store.Subscriber{}, a.engine.readClock()
 	for index := range deliveries {
@@ -190,7 +199,27 @@ func (e *Engine) prepareImportedDelivery(imported *ImportedDelivery, endpoint *s
 		due = now
 	}
 	state := newImportedDeliveryState(EndpointState{Disabled: endpoint.Disabled, Epoch: endpoint.Epoch}, imported.Attempts, publishedAt, due)
-	return prepared.Event, store.Delivery{Key: store.DeliveryKey{Endpoint: endpoint.Key}, State: storeDeliveryState(&state), ImportedID: imported.ID}, err
+	delivery := store.Delivery{Key: store.DeliveryKey{Endpoint: endpoint.Key}, State: storeDeliveryState(&state), ImportedID: imported.ID}
+	if state.Status != StatusPending {
+		delivery.FinishedAt = now
+	}
+	return prepared.Event, delivery, err
+}
+
+// findContradiction returns an ImportError for the first of records that has the identity of an earlier
+// one and other content. Skipping it as a repeat would lose that content silently.
+func findContradiction[Record any](records []Record, getIdentity func(*Record) string) error {
+	firstIndexes := make(map[string]int, len(records))
+	for index := range records {
+		identity := getIdentity(&records[index])
+		firstIndex, isRepeat := firstIndexes[identity]
+		if !isRepeat {
+			firstIndexes[identity] = index
+		} else if !reflect.DeepEqual(&records[firstIndex], &records[index]) {
+			return &ImportError{index, fmt.Errorf("%w: %s is also at index %d, with other values", ErrConflict, identity, firstIndex)}
+		}
+	}
+	return nil
 }
 
 func truncateOrDefault(at, fallback time.Time) time.Time {
@@ -228,7 +257,7 @@ func CopyStore(ctx context.Context, destination, source store.Store) error {
 // CopyProgress is the position of a copy within one of its stages.
 type CopyProgress struct {
 	// Stage is "comparing", "copying" or "verifying", a space, and "endpoints", "events",
-	// "deliveries" or "audit entries".
+	// "deliveries", "audit entries" or "journal entries".
 	Stage string
 	// Done and Total count the records of that stage.
 	Done, Total int

@@ -40,7 +40,8 @@ func TestEngineMatchesReferenceModel(t *testing.T) {
 					"single attempt failed", "backfilled", "pruned", "two secrets", "duplicate", "past MaxAge", "status not retried",
 					"exception retried", "attempt lengthened the streak", "disabled by failing time", "overdue at a resume",
 					"pause excluded from MaxAge", "canceled and not recovered", "delayed", "named endpoints", "tested while disabled", "deleted with its tenant",
-					"endpoint imported", "delivery imported")
+					"endpoint imported", "delivery imported", "canceled after a drop", "pruned by Retention",
+					"kept: paused", "kept: pending", "kept: delayed", "kept: imported", "kept: failed/disabled", "kept: failed/exhausted", "kept: succeeded/")
 			}
 		})
 		t.Run(kind+"/default policy", func(t *testing.T) {
@@ -107,10 +108,11 @@ func drawPolicy(t *rapid.T) hookretry.Policy {
 // stateMachine applies each random operation to both the engine and the model, and compares them.
 type stateMachine struct {
 	*Fixture
-	model          *Model
-	batchSize      int // the largest PublishBatch
-	publishedCount int
-	auditCallCount int
+	model               *Model
+	batchSize           int // the largest PublishBatch
+	publishedCount      int
+	auditCallCount      int
+	lastRetentionPassAt time.Time
 }
 
 var endpointIDs = rapid.SampledFrom([]string{"a", "b", "c"})
@@ -120,6 +122,7 @@ func runStateMachine(t *testing.T, rt *rapid.T, kind string, branches BranchCoun
 	m.model = NewModel(map[string]hookretry.Policy{"": policy, "named": named}, branches)
 	m.Config.Policy, m.Config.Policies = policy, map[string]hookretry.Policy{"named": named}
 	m.Config.OnAudit = func(context.Context, hookretry.AuditEntry) error { m.auditCallCount++; return nil }
+	m.Config.Retention = rapid.SampledFrom([]time.Duration{0, 90 * time.Minute, 15 * time.Hour}).Draw(rt, "retention")
 	m.reopenStore(rt)
 	m.addEndpoint(rt)
 	rt.Repeat(map[string]func(*rapid.T){
@@ -156,6 +159,7 @@ func (m *stateMachine) reopenStore(t *rapid.T) {
 	if closer, ok := m.Config.Store.(interface{ Close() error }); ok {
 		RequireNoError(t, closer.Close())
 	}
+	m.lastRetentionPassAt = time.Time{}
 	m.Reconfigure(func(c *hookretry.Config) {
 		c.Store, c.Concurrency = m.Database.Open(), rapid.SampledFrom([]int{512, 1, 3}).Draw(t, "concurrency")
 		if c.Policy.DisableOnGone || c.Policies["named"].DisableOnGone {
@@ -283,7 +287,7 @@ func (m *stateMachine) controlDeliveries(t *rapid.T) {
 
 func (m *stateMachine) tickLater(t *rapid.T) {
 	wait := rapid.SampledFrom([]time.Duration{time.Hour, 0, time.Minute - time.Microsecond, time.Minute, 11 * time.Hour}).Draw(t, "wait")
-	outcomes := rapid.SampledFrom([]string{"500", "200", "timeout", "error", "local", "panic", "410", "429", "302"})
+	outcomes := rapid.SampledFrom([]string{"500", "200", "local", "timeout", "error", "panic", "410", "429", "302"})
 	m.tickAt(t, m.model.Now.Add(wait), rapid.SliceOfN(outcomes, 1, 4).Draw(t, "outcomes"))
 }
 
@@ -330,6 +334,10 @@ func (m *stateMachine) tickAt(t *rapid.T, at time.Time, outcomes []string) {
 	slices.Sort(actual)
 	slices.Sort(expected)
 	RequireEqual(t, "requests", actual, expected)
+	if m.Config.Retention > 0 && m.model.Now.Sub(m.lastRetentionPassAt) >= time.Minute {
+		m.lastRetentionPassAt = m.model.Now
+		m.model.Branches["pruned by Retention"] += m.model.Prune(m.model.Now.Add(-m.Config.Retention))
+	}
 	if next, ok, err := m.NextDue(m.Context()); err != nil || (ok && !next.After(m.model.Now)) {
 		t.Fatalf("after a tick, NextDue gives %v, %v", next, err)
 	}
@@ -342,6 +350,7 @@ func (m *stateMachine) compareWithModel(t *rapid.T) {
 		stored[[3]string{d.Tenant, d.EventID, d.EndpointID}] = d
 	}
 	RequireEqual(t, "deliveries", len(stored), len(m.model.Deliveries))
+	RequireEqual(t, "events", Must(m.CountEvents(m.Context(), hookretry.EventFilter{})), m.model.CountEvents())
 	next, _, err := m.NextDue(m.Context())
 	RequireNoError(t, err)
 	for _, expected := range m.model.Deliveries {

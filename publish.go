@@ -94,7 +94,7 @@ func (a API) Publish(ctx context.Context, event Event) (Published, error) {
 		return Published{}, err
 	}
 	call := &publishCall{ctx: ctx, events: [1]preparedEvent{prepared}}
-	if _, err := (fanOut{engine: e, outbox: e.config.Store, events: call.events[:]}).resolveEvents(ctx, false); err != nil {
+	if err := (fanOut{engine: e, outbox: e.config.Store, events: call.events[:]}).resolveRecipients(ctx); err != nil {
 		return Published{}, err
 	}
 	// Callers share a commit, unless this one's rows would slow it down for the others.

@@ -31,7 +31,7 @@ func (a API) Redeliver(ctx context.Context, deliveryID string) error {
 		if batch.update.IsInFlight(found.Key.Event) {
 			return nil
 		}
-		return batch.redeliver(batch.existing[0], batch.update.Now)
+		return batch.redeliver(batch.existing[0], batch.update.Now, journalRedelivered)
 	})
 	if errors.Is(err, ErrNotFound) {
 		return newNotFoundError("delivery", deliveryID)
@@ -39,9 +39,9 @@ func (a API) Redeliver(ctx context.Context, deliveryID string) error {
 	return err
 }
 
-// CancelDelivery fails a pending delivery with ReasonCanceled. It changes no streak, and Recover
+// CancelDelivery gives a pending or failed delivery ReasonCanceled. It changes no streak, and Recover
 // skips it; Redeliver does not. Canceling it again does nothing. It returns ErrInFlight while an
-// attempt is in flight, and ErrConflict if the delivery has finished in another way.
+// attempt is in flight, and ErrConflict if the delivery has succeeded.
 func (a API) CancelDelivery(ctx context.Context, deliveryID string) error {
 	found, err := a.findDelivery(ctx, deliveryID)
 	if err != nil {
@@ -56,6 +56,7 @@ func (a API) CancelDelivery(ctx context.Context, deliveryID string) error {
 			return fmt.Errorf("%w for delivery %q; cancel it again after that attempt ends", ErrInFlight, deliveryID)
 		case Cancel(EndpointState(update.Endpoint.State), &state):
 			update.SetDeliveryState(existing[0], storeDeliveryState(&state))
+			update.AddJournalEntry(found.Key, journalCanceled, "")
 		case state.Reason != ReasonCanceled:
 			return fmt.Errorf("%w: delivery %q has already %s", ErrConflict, deliveryID, state.Status)
 		}
@@ -114,7 +115,7 @@ func (a API) requeueDeliveries(ctx context.Context, endpointID string, keys []st
 	return batch.count, nil
 }
 
-func (b *requeueBatch) redeliver(delivery store.Delivery, due time.Time) error {
+func (b *requeueBatch) redeliver(delivery store.Delivery, due time.Time, journalAction string) error {
 	endpoint, state := b.update.Endpoint, loadDeliveryState(&delivery.State)
 	if state.Status != StatusPending {
 		b.observed = append(b.observed, RequeuedDelivery{
@@ -122,7 +123,10 @@ func (b *requeueBatch) redeliver(delivery store.Delivery, due time.Time) error {
 		})
 	}
 	err := Redeliver(EndpointState(endpoint.State), &state, due)
-	b.update.SetDeliveryState(delivery, storeDeliveryState(&state))
+	if requeued := storeDeliveryState(&state); requeued != delivery.State {
+		b.update.SetDeliveryState(delivery, requeued)
+		b.update.AddJournalEntry(delivery.Key, journalAction, "")
+	}
 	b.count++
 	return err
 }
@@ -133,6 +137,7 @@ func (b *requeueBatch) addDelivery(event *store.Event, policy Policy, publishedA
 	id := ids.FormatDelivery(key)
 	state, _ := policy.NewDelivery(EndpointState(endpoint.State), id, publishedAt)
 	b.update.AddDelivery(store.Delivery{Key: key, Seq: event.Seq, BodyBytes: event.BodyBytes, State: storeDeliveryState(&state)})
+	b.update.AddJournalEntry(key, journalBackfilled, "")
 	b.observed = append(b.observed, RequeuedDelivery{ID: id, EndpointID: endpoint.ID, Tenant: endpoint.Tenant, Backfilled: true})
 	b.count++
 }
@@ -245,7 +250,7 @@ func (p *replayProgress) redeliverFailed(batch *requeueBatch) error {
 		if err != nil {
 			return err
 		}
-		if err := batch.redeliver(delivery, due); err != nil {
+		if err := batch.redeliver(delivery, due, journalRecovered); err != nil {
 			return err
 		}
 	}

@@ -123,6 +123,13 @@ func (e *exporter) addRow(kind rowType, startedAt time.Time, r exportedRow) erro
 }
 
 func (e *exporter) exportDeliveries(ctx context.Context) error {
+	// Unlike Endpoint, a listing also returns an endpoint whose encryption key is retired.
+	for endpoint, err := range e.api.Endpoints(ctx, hookretry.EndpointFilter{Limit: 1000}) {
+		if err != nil {
+			return err
+		}
+		e.policyNames[endpoint.ID], e.isPaused[endpoint.ID] = endpoint.Policy, endpoint.Paused
+	}
 	// Since does not bound the publish: an older delivery can have attempts in the period.
 	for delivery, err := range e.api.Deliveries(ctx, hookretry.DeliveryFilter{EndpointID: e.options.EndpointID, Until: e.options.Until, Limit: 1000}) {
 		if err != nil {

@@ -311,7 +311,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/DeliveryID"}]
     post:
       operationId: cancelDelivery
-      summary: Cancel a pending delivery
+      summary: Cancel a pending delivery, or keep a failed one from being recovered
       description: >-
         It is refused while an attempt is in flight. Repeating it does nothing.
       responses:

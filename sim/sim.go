@@ -236,7 +236,7 @@ func (w *World) completeAttempt(event *scheduledEvent) {
 	w.stepper.CompleteAttempt(event.attempt)
 	w.recorder.requestCount += event.requestCount
 	if event.entry.Kind == Attempted {
-		event.entry.StatusCode, event.entry.Error = event.attempt.Result.StatusCode, hookretry.ErrorKind(event.attempt.Result.Kind)
+		event.entry.StatusCode, event.entry.Error = event.attempt.Result.StatusCode, hookretry.ErrorKind(event.attempt.Result.Log.Kind)
 		w.recordAttempt(&event.entry)
 	}
 }

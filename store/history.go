@@ -6,13 +6,14 @@ import (
 )
 
 // History is the part of a store that lists and removes records. It shows nothing of a deleted
-// endpoint but its audit entries. A listing has the first Limit matches, from the highest key down
+// endpoint but its audit and journal entries. A listing has the first Limit matches, from the highest key down
 // unless Ascending is set. Limit is at least 1. Its cost should not depend on the number of other rows.
 type History interface {
 	ListEndpoints(ctx context.Context, query EndpointQuery) ([]Endpoint, error)
 	ListDeliveries(ctx context.Context, query DeliveryQuery) ([]LoggedDelivery, error)
 	ListEvents(ctx context.Context, query EventQuery) ([]Event, error)
 	ListAudit(ctx context.Context, query AuditQuery) ([]Audit, error)
+	ListJournal(ctx context.Context, query JournalQuery) ([]JournalEntry, error)
 
 	// ListAttempts returns a delivery's attempts by ascending Seq.
 	ListAttempts(ctx context.Context, key DeliveryKey) ([]Attempt, error)
@@ -23,20 +24,24 @@ type History interface {
 	// GetBacklog sums up the pending deliveries of one tenant, or of all if tenant is nil.
 	GetBacklog(ctx context.Context, tenant *string) (Backlog, error)
 
-	// Prune makes one bounded step of removing history. Going through keys from the lowest up, it
-	// removes each event that has no delivery stored as pending, with its deliveries and attempts.
-	// It also removes the tenant's audit entries below keys.To whose Hook.Due is zero.
+	// Prune makes one bounded step of removing history, through the keys of the range from the lowest
+	// up. It removes each event that has no delivery stored as pending and that query.IsExpired
+	// accepts, with its deliveries and attempts. It also removes the journal entries, and the audit
+	// entries whose Hook.Due is zero.
 	//
-	// keys.Limit bounds a commit: it examines at most that many events, and removes at most that
-	// many audit entries. It also stops after the delivery or event with which it has removed that
-	// many rows. A delivery or an attempt is one row, and an event is one for each whole
-	// PruneBytesPerRow of its body; a store may count responses likewise. So it may stop between two
-	// deliveries of an event. Each call
-	// that does not report Done must remove something or advance Next.
-	Prune(ctx context.Context, keys KeyRange) (PruneResult, error)
+	// query.Limit bounds a commit: it examines at most that many records of each type. It also stops
+	// after the delivery or event with which it has removed that many rows. A delivery or an attempt is
+	// one row, and an event is one for each whole PruneBytesPerRow of its body; a store may count
+	// responses likewise. So it may stop between two deliveries of an event. Each call that does not
+	// report Done must remove something or advance Next.
+	Prune(ctx context.Context, query PruneQuery) (PruneResult, error)
+
+	// PruneEndpoints removes up to limit deleted endpoints that have no delivery, with their wake times,
+	// and returns how many. It covers one tenant, or all if tenant is nil. Their keys are not reused.
+	PruneEndpoints(ctx context.Context, tenant *string, limit int) (endpointCount int, err error)
 
 	// PurgeTenant makes one step of removing every record that names tenant, bounded by maxRows as
-	// Prune is: its events, its audit entries, its version, and its deleted endpoints with their
+	// Prune is: its events, its audit and journal entries, its version, and its deleted endpoints with their
 	// deliveries, attempts and wake times. It reports whether none is left. It returns ErrConflict,
 	// and removes nothing, if the tenant has a live endpoint.
 	PurgeTenant(ctx context.Context, tenant string, maxRows int) (done bool, err error)
@@ -45,7 +50,7 @@ type History interface {
 // PruneBytesPerRow converts the size of a body to rows, for the bound of History.Prune.
 const PruneBytesPerRow = 4096
 
-// Query is one of EndpointQuery, DeliveryQuery, EventQuery and AuditQuery.
+// Query is one of EndpointQuery, DeliveryQuery, EventQuery, AuditQuery and JournalQuery.
 type Query interface{ isQuery() }
 
 func (EndpointQuery) isQuery() {}
@@ -99,6 +104,9 @@ type AuditQuery struct {
 	EndpointID string
 }
 
+// JournalQuery selects journal entries.
+type JournalQuery struct{ KeyRange }
+
 // LoggedDelivery is a delivery with what a reader needs of its event and its endpoint.
 type LoggedDelivery struct {
 	Delivery
@@ -117,10 +125,29 @@ type Backlog struct {
 	EarliestDue time.Time // leaves out paused endpoints, and is zero if nothing else is pending
 }
 
+// PruneQuery is one step of History.Prune.
+type PruneQuery struct {
+	KeyRange
+	// IsExpired decides whether an event is removed. A store calls it from the goroutine of Prune, while
+	// no Update can change the event's deliveries.
+	IsExpired func(FinishedEvent) bool
+}
+
+// FinishedEvent is an event that has no delivery stored as pending.
+type FinishedEvent struct {
+	Key        Key
+	Attributes string
+	// FinishedAt is the latest FinishedAt of its deliveries, or zero if it has none. For a delivery
+	// without one, LastAttemptAt counts, or a later time at which the store knows it was pending.
+	FinishedAt time.Time
+}
+
 // PruneResult is what one Prune removed.
 type PruneResult struct {
 	Events, Deliveries, Audit int
-	// Done reports that the range has nothing more to remove. Otherwise Next is the From of the next call.
-	Done bool
+	// Kept counts the events and audit entries below Next that the step examined and did not remove.
+	Kept int
+	// Next is the From of the next call. Done reports that it is the end of the range.
 	Next Key
+	Done bool
 }

@@ -15,7 +15,8 @@ const (
 // Reason is why a delivery failed. It is empty under any other status, and a store does not interpret it.
 type Reason string
 
-// EndpointState has the fields of hookretry.EndpointState. A store interprets Disabled, Epoch and Paused.
+// EndpointState has the fields of hookretry.EndpointState. A store interprets Disabled, Epoch, Paused,
+// and whether FailingSince is set.
 type EndpointState struct {
 	Disabled     bool
 	Epoch        int64
@@ -70,8 +71,8 @@ type Endpoint struct {
 type DispatchState struct {
 	// Claims are the attempts in flight, in the order in which they started.
 	Claims []Claim
-	// LastClaim and LastAudit number claims and audit entries. Neither ever decreases.
-	LastClaim, LastAudit int64
+	// LastClaim, LastAudit and LastJournal number claims, audit entries and journal entries. None ever decreases.
+	LastClaim, LastAudit, LastJournal int64
 	// RateLimitTime is the time up to which the rate limit is consumed.
 	RateLimitTime time.Time
 	// Responsive reports that the latest attempt ended before its timeout.
@@ -79,9 +80,20 @@ type DispatchState struct {
 	// QueueCursor is at or before every pending delivery that has no claim and no wake time.
 	QueueCursor QueuePosition
 	Activity    Activity
+	// LastDisable describes the current State.Epoch only if that equals LastDisableEpoch, since
+	// release 0.2.0 disables without recording it.
+	LastDisable           Transition
+	LastDisableEpoch      int64
+	LastPause, LastResume Transition
 	// UnknownFields holds what a later release stored and this one cannot read. The engine writes
 	// it back unchanged.
 	UnknownFields string
+}
+
+// Transition is when and why an endpoint's state changed. The zero value means that none is recorded.
+type Transition struct {
+	At    time.Time
+	Cause string
 }
 
 // ActivityHours is the number of hours that Activity counts.
@@ -136,6 +148,9 @@ type Delivery struct {
 	// LastAttemptAt and LastStatusCode are of its latest attempt, or zero.
 	LastAttemptAt  time.Time
 	LastStatusCode int
+	// FinishedAt is when it succeeded or failed. It is zero while it is pending, and if a release
+	// before schema version 3 finished it.
+	FinishedAt time.Time
 	// ImportedID is the id that it had in another sender, or empty. It need not be unique.
 	ImportedID string
 	// UnknownFields is as in DispatchState.
@@ -174,4 +189,17 @@ type HookState struct {
 	// Due is when an engine may next lease the entry, or zero once a hook has accepted it.
 	Due          time.Time
 	AttemptCount int
+}
+
+// JournalEntry records a change that neither the audit log nor the attempt log shows, such as a cancel
+// that a redelivery overwrites. The time of its Key is when it was made.
+type JournalEntry struct {
+	Key        Key
+	Tenant     string
+	EndpointID string
+	// Delivery is zero in an entry about the endpoint itself.
+	Delivery DeliveryKey
+	Action   string
+	// Detail is text that only the engine reads.
+	Detail string
 }

@@ -193,12 +193,14 @@ type Changes struct {
 	// Attempts are added to the logs of deliveries that exist. Only a Late one can have a key that
 	// exists, and is then ignored.
 	Attempts []Attempt
-	// Audit entries are added, and may name any endpoint. A key that exists is an error.
-	Audit []Audit
+	// Audit and Journal entries are added, and may name any endpoint. A key that exists is an error.
+	Audit   []Audit
+	Journal []JournalEntry
 }
 
 // Edit replaces an endpoint's policy, settings and subscriptions. With Deleted set, it also clears
-// the ID, which frees it. The row stays as a tombstone, which only Update and ListWakeups return.
+// the ID, which frees it. The row stays as a tombstone, which only Update and ListWakeups return, until
+// PruneEndpoints or PurgeTenant removes it.
 type Edit struct {
 	Key      EndpointKey
 	Deleted  bool
@@ -223,7 +225,8 @@ type LookupResult struct {
 	// Versions has each tenant of the query's Topics and Endpoints. A version is read no later than
 	// the tenant's Subscribers and Endpoints.
 	Versions map[string]int64
-	// Events are those of the query's that exist, with their bodies, in any order.
+	// Events are those of the query's that exist, with their bodies, in any order. An Outbox that is bound
+	// to a transaction may leave out that transaction's own if it returns others. The engine then asks again.
 	Events []Event
 	// Deliveries are those of Events to live endpoints, in any order.
 	Deliveries []LoggedDelivery

@@ -29,7 +29,7 @@ func newDeliveriesCommand(out *output) *cobra.Command {
 	return newCommandGroup("deliveries", "Browse the delivery log, redeliver and cancel", newListDeliveriesCommand(out),
 		newSubcommand("show", "Show a delivery and its attempts", func(api, context.Context, string) error { return nil }),
 		newSubcommand("redeliver", "Queue one more attempt for the running engine", api.Redeliver),
-		newSubcommand("cancel", "Cancel a pending delivery", api.CancelDelivery), newWaitCommand(out),
+		newSubcommand("cancel", "Cancel a pending delivery, or keep a failed one from being recovered", api.CancelDelivery), newWaitCommand(out),
 		newReplayCommand(out, "recover", "Redeliver an endpoint's failed deliveries", api.Recover),
 		newReplayCommand(out, "backfill", "Deliver the events that an endpoint missed while it was disabled", api.Backfill))
 }

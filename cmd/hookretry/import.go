@@ -27,8 +27,10 @@ type importFlags struct {
 
 // importer reads records of one type, and passes them to the engine.
 type importer[Record any] struct {
-	decodeLine    func([]byte) (Record, error)
-	importRecords func(*hookretry.Engine, context.Context, []Record) (hookretry.ImportResult, error)
+	decodeLine func([]byte) (Record, error)
+	// describeRecord names a record by the fields that must be unique.
+	describeRecord func(*Record) string
+	importRecords  func(*hookretry.Engine, context.Context, []Record) (hookretry.ImportResult, error)
 	// maxChunkRecords bounds the records of one call of importRecords.
 	maxChunkRecords int
 }
@@ -36,11 +38,11 @@ type importer[Record any] struct {
 func newImportCommand(out *output) *cobra.Command {
 	var flags importFlags
 	endpoints := newImportSubcommand(out, &flags, "endpoints", "Import endpoints with their secrets, state and streaks",
-		importer[hookretry.ImportedEndpoint]{decodeEndpointLine, importEndpoints, 5000})
+		importer[hookretry.ImportedEndpoint]{decodeEndpointLine, describeImportedEndpoint, importEndpoints, 5000})
 	endpoints.Flags().BoolVar(&flags.create, "create", false, "create the SQLite file or the tables if they do not exist")
 	endpoints.Flags().StringSliceVar(&flags.policyNames, "policies", nil, "the names in the application's Config.Policies, which endpoints may use")
 	deliveries := newImportSubcommand(out, &flags, "deliveries", "Import pending deliveries with their ids, attempt counts and due times",
-		importer[hookretry.ImportedDelivery]{decodeDeliveryLine, (*hookretry.Engine).ImportDeliveries, 50_000})
+		importer[hookretry.ImportedDelivery]{decodeDeliveryLine, describeImportedDelivery, (*hookretry.Engine).ImportDeliveries, 50_000})
 	deliveries.Flags().IntVar(&flags.maxBodyBytes, "max-body-bytes", 1<<20, "the application's Config.MaxBodyBytes")
 	return newCommandGroup("import", "Import another sender's endpoints and pending deliveries from JSON Lines", endpoints, deliveries)
 }
@@ -118,12 +120,13 @@ func isDatabaseMissing(db, schema string, openErr error) bool {
 	return checkSQLiteFlags(db, schema) == nil && errors.Is(err, os.ErrNotExist)
 }
 
-// importEndpoints refuses to add plaintext secrets beside encrypted ones. With a key that does not
-// decrypt the newest endpoint, the listing fails.
+// importEndpoints refuses to add plaintext secrets beside encrypted ones, or secrets that are encrypted
+// with another key than the newest endpoint's.
 func importEndpoints(engine *hookretry.Engine, ctx context.Context, endpoints []hookretry.ImportedEndpoint) (hookretry.ImportResult, error) { //nolint:revive // It has the signature of a method expression.
 	page, err := engine.ListEndpoints(ctx, hookretry.EndpointFilter{Limit: 1})
 	if err == nil && len(page.Items) > 0 && page.Items[0].Sealed {
-		err = &hookretry.InvalidError{Field: encryptionKeyVariable, Problem: "is not set, and this database has encrypted endpoints"}
+		_, err = engine.Endpoint(ctx, page.Items[0].ID) // It fails if a key is set and does not open the endpoint.
+		err = cmp.Or[error](err, &hookretry.InvalidError{Field: encryptionKeyVariable, Problem: "is not set, and this database has encrypted endpoints"})
 	}
 	if err != nil {
 		return hookretry.ImportResult{}, err
@@ -138,7 +141,7 @@ func (i importer[Record]) importFile(ctx context.Context, engine *hookretry.Engi
 	reader, reporter := newLineReader(input, maxBodyBytes), newProgressReporter()
 	defer reporter.bar.clear()
 	for {
-		records, lineNumbers, err := readChunk(reader, i.decodeLine, i.maxChunkRecords)
+		records, lineNumbers, err := i.readChunk(reader)
 		if err != nil || len(records) == 0 {
 			return total, err
 		}

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,13 +25,48 @@ type lineReader struct {
 	scanner      *bufio.Scanner
 	maxLineBytes int
 	lineNumber   int
+	// firstLines has each record that was read, by a hash of its name, so that memory does not grow with its content.
+	firstLines map[digest]firstLine
+}
+
+// digest is the start of a SHA-256.
+type digest [16]byte
+
+func computeDigest(text []byte) digest {
+	sum := sha256.Sum256(text)
+	return digest(sum[:len(digest{})])
+}
+
+type firstLine struct {
+	number  int
+	content digest
+}
+
+// rejectContradiction returns an error if an earlier line, in any chunk, differs from line and has a record of the same name.
+func (r *lineReader) rejectContradiction(name string, line []byte) error {
+	key, content := computeDigest([]byte(name)), computeDigest(line)
+	first, isRepeat := r.firstLines[key]
+	if !isRepeat {
+		r.firstLines[key] = firstLine{r.lineNumber, content}
+	} else if first.content != content {
+		return fmt.Errorf("%s is also on line %d, with other values; remove one of the two lines", name, first.number)
+	}
+	return nil
+}
+
+func describeImportedEndpoint(endpoint *hookretry.ImportedEndpoint) string {
+	return fmt.Sprintf("endpoint %q", endpoint.Config.ID)
+}
+
+func describeImportedDelivery(delivery *hookretry.ImportedDelivery) string {
+	return fmt.Sprintf("delivery %q to endpoint %q", delivery.ID, delivery.EndpointID)
 }
 
 func newLineReader(file *os.File, maxBodyBytes int) *lineReader {
 	const maxEscapeBytes, maxOtherBytes = 6, 1 << 20
 	reader := &lineReader{
 		file: file, scanner: bufio.NewScanner(transform.NewReader(file, unicode.BOMOverride(transform.Nop))),
-		maxLineBytes: maxEscapeBytes*min(maxBodyBytes, 1<<28) + maxOtherBytes,
+		maxLineBytes: maxEscapeBytes*min(maxBodyBytes, 1<<28) + maxOtherBytes, firstLines: map[digest]firstLine{},
 	}
 	reader.scanner.Buffer(make([]byte, 64<<10), reader.maxLineBytes)
 	return reader
@@ -51,14 +87,17 @@ func (r *lineReader) getReadFraction() float64 {
 }
 
 // readChunk decodes the next lines that are not blank. It returns none at the end of the file.
-func readChunk[Record any](r *lineReader, decodeLine func([]byte) (Record, error), maxRecords int) (records []Record, lineNumbers []int, err error) {
-	for byteCount := 0; len(records) < maxRecords && byteCount < maxChunkBytes && r.scanner.Scan(); {
+func (i importer[Record]) readChunk(r *lineReader) (records []Record, lineNumbers []int, err error) {
+	for byteCount := 0; len(records) < i.maxChunkRecords && byteCount < maxChunkBytes && r.scanner.Scan(); {
 		r.lineNumber++
 		line := bytes.TrimSpace(r.scanner.Bytes())
 		if len(line) == 0 {
 			continue
 		}
-		record, err := decodeLine(line)
+		record, err := i.decodeLine(line)
+		if err == nil {
+			err = r.rejectContradiction(i.describeRecord(&record), line)
+		}
 		if err != nil {
 			return nil, nil, r.newLineError(r.lineNumber, err)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/hookretry/hookretry"
 	"github.com/hookretry/hookretry/internal/pgtest"
 	. "github.com/hookretry/hookretry/internal/testkit"
 )
@@ -34,10 +35,24 @@ func TestImportReadsFilesAsEditorsSaveThem(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "deliveries.jsonl")
 		RequireNoError(t, os.WriteFile(path, []byte(content), 0o600))
-		records, lineNumbers, err := readChunk(newLineReader(CloseOnCleanup(t, Must(os.Open(path))), 1), decodeDeliveryLine, 10)
+		deliveries := importer[hookretry.ImportedDelivery]{decodeLine: decodeDeliveryLine, describeRecord: describeImportedDelivery, maxChunkRecords: 10}
+		records, lineNumbers, err := deliveries.readChunk(newLineReader(CloseOnCleanup(t, Must(os.Open(path))), 1))
 		RequireNoError(t, err)
 		RequireEqual(t, name, []any{records[0].ID, records[1].Event.Body, lineNumbers}, []any{"é1", []byte{0}, []int{1, 3}})
 	}
+}
+
+func TestImportNamesBothLinesOfAContradictionInAnotherChunk(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "deliveries.jsonl")
+	const first = `{"id":"d1","endpoint_id":"a","body":""}`
+	lines := []string{first, `{"id":"d1","endpoint_id":"b","body":""}`, first, `{"id":"d1","endpoint_id":"a","body":"","attempts":1}`}
+	RequireNoError(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600))
+	deliveries := importer[hookretry.ImportedDelivery]{decodeLine: decodeDeliveryLine, describeRecord: describeImportedDelivery, maxChunkRecords: 3}
+	reader := newLineReader(CloseOnCleanup(t, Must(os.Open(path))), 1)
+	_, _, err := deliveries.readChunk(reader)
+	RequireNoError(t, err)
+	_, _, err = deliveries.readChunk(reader)
+	RequireErrorContains(t, err, `deliveries.jsonl:4: delivery "d1" to endpoint "a" is also on line 1`)
 }
 
 func FuzzImportLineIsAcceptedOnlyIfValidJSON(f *testing.F) {

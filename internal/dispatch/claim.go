@@ -104,7 +104,7 @@ func (t *transaction) claimNextDelivery(endpoint *lockedEndpoint) bool {
 		return false
 	}
 	state, limits := &endpoint.row.Dispatch, endpoint.rules.GetLimits()
-	stake, _ := endpoint.rules.Start(&endpoint.row.State, delivery, t.now)
+	stake, _ := endpoint.rules.Start(endpoint.row, delivery, t.now)
 	state.LastClaim++
 	state.RateLimitTime = limits.consumeToken(state.RateLimitTime, t.now)
 	claim := store.Claim{
@@ -142,7 +142,7 @@ func (t *transaction) peekNextDelivery(endpoint *lockedEndpoint) (*store.Deliver
 		}
 	}
 	if !delivery.State.Due.After(t.plan.dueCutoff) {
-		stake, ok := endpoint.rules.Start(&endpoint.row.State, delivery, t.now)
+		stake, ok := endpoint.rules.Start(endpoint.row, delivery, t.now)
 		if !ok {
 			return nil, time.Time{}
 		}

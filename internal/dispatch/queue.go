@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hookretry/hookretry/internal/microtime"
 	"github.com/hookretry/hookretry/store"
 )
 
@@ -114,8 +115,13 @@ func (t *transaction) computeCleanupShare() int {
 // failStaleDeliveries stores up to limit deliveries as dropped, which readers already report.
 func (t *transaction) failStaleDeliveries(endpoint *lockedEndpoint, stale []store.Delivery, limit int) {
 	endpoint.planned.needsCleanup = len(stale) > limit
+	droppedAt := t.now
+	if state := &endpoint.row.Dispatch; state.LastDisableEpoch == endpoint.row.State.Epoch {
+		droppedAt = state.LastDisable.At
+	}
 	for _, delivery := range stale[:min(len(stale), limit)] {
 		endpoint.rules.Drop(endpoint.row.State, &delivery.State)
+		setFinishTime(&delivery, microtime.PickLatest(droppedAt, microtime.PickLatest(delivery.LastAttemptAt, delivery.Key.Event.Time())))
 		t.saveDelivery(endpoint, &delivery)
 		t.plan.report.Dropped++
 		t.plan.progress = true

@@ -146,7 +146,8 @@ func (t *transaction) finishAttempt(endpoint *lockedEndpoint, attempt *Attempt) 
 	t.changes.Deliveries = append(t.changes.Deliveries, attempt.Delivery)
 	delivery := &t.changes.Deliveries[len(t.changes.Deliveries)-1]
 	delivery.LastAttemptAt, delivery.LastStatusCode = result.Start, result.StatusCode
-	t.addAuditEntry(endpoint, endpoint.rules.Finish(&endpoint.row.State, delivery, attempt))
+	t.addAuditEntry(endpoint, endpoint.rules.Finish(endpoint.row, delivery, attempt, t.now))
+	setFinishTime(delivery, t.now)
 	t.logAttempt(endpoint, attempt, newLogEntry(attempt))
 	t.trackDelivery(endpoint, delivery)
 	if result.Outcome != Interrupted {
@@ -185,8 +186,10 @@ func newLogEntry(attempt *Attempt) store.Attempt {
 	entry := store.Attempt{
 		Delivery: attempt.Delivery.Key, Seq: 2*attempt.Claim.Number + 1, Number: attempt.Delivery.State.Attempts + 1,
 		Start: result.Start, Duration: max(result.End.Sub(result.Start), 0), StatusCode: result.StatusCode,
-		Response: result.Response, Kind: result.Kind, Error: result.Error,
-		Attributes: attributes.EncodeAttempt(result.ResponseHeaders, attempt.Delivery.State.Once || !attempt.Delivery.State.Resume.IsZero()),
+		Response: result.Log.Response, Kind: result.Log.Kind, Error: result.Log.Error,
+		Attributes: attributes.EncodeAttempt(attributes.Attempt{
+			IsExtra: attempt.Delivery.State.Once || !attempt.Delivery.State.Resume.IsZero(), RetryAfter: result.RetryAfter, Headers: result.Log.ResponseHeaders,
+		}),
 	}
 	if attempt.claimLost {
 		entry.Seq--
@@ -195,7 +198,7 @@ func newLogEntry(attempt *Attempt) store.Attempt {
 }
 
 func (t *transaction) logAttempt(endpoint *lockedEndpoint, attempt *Attempt, entry store.Attempt) {
-	if !attempt.Result.OmitFromLog {
+	if !attempt.Result.Log.Omit {
 		t.changes.Attempts = append(t.changes.Attempts, entry)
 	}
 	switch report := &t.plan.report; attempt.Result.Outcome {
@@ -208,6 +211,14 @@ func (t *transaction) logAttempt(endpoint *lockedEndpoint, attempt *Attempt, ent
 	}
 	if t.service.config.Observer.Attempt != nil {
 		t.observed.attempts = append(t.observed.attempts, AttemptRecord{entry, endpoint.row.ID, endpoint.row.Tenant, attempt.EventAttributes, attempt.Delivery.State.Due})
+	}
+}
+
+// setFinishTime records at as the finish of delivery, or clears the finish of one that is pending.
+func setFinishTime(delivery *store.Delivery, at time.Time) {
+	delivery.FinishedAt = at
+	if delivery.State.Status == store.StatusPending {
+		delivery.FinishedAt = time.Time{}
 	}
 }
 
@@ -226,17 +237,21 @@ func (t *transaction) trackDelivery(endpoint *lockedEndpoint, delivery *store.De
 	}
 }
 
-// addAuditEntry derives the entry's key from the endpoint alone, so that it does not depend on the
-// order in which endpoints are processed.
+// newEntryKey returns the key of an endpoint's audit or journal entry with the given number. It does not
+// depend on the order in which endpoints are processed.
+func (t *transaction) newEntryKey(endpoint store.EndpointKey, number int64) store.Key {
+	const numberBits = 24
+	return store.NewKey(t.now, uint64(endpoint)<<numberBits|uint64(number)%(1<<numberBits))
+}
+
 func (t *transaction) addAuditEntry(endpoint *lockedEndpoint, change AuditChange) {
 	if change == (AuditChange{}) {
 		return
 	}
 	row := endpoint.row
 	row.Dispatch.LastAudit++
-	const counterBits = 24
 	entry := store.Audit{
-		Key:    store.NewKey(t.now, uint64(row.Key)<<counterBits|uint64(row.Dispatch.LastAudit)%(1<<counterBits)),
+		Key:    t.newEntryKey(row.Key, row.Dispatch.LastAudit),
 		Tenant: row.Tenant, EndpointID: row.ID, Action: change.Action, Cause: change.Cause,
 		Streak: row.State.Streak, Hook: store.HookState{Due: t.now},
 	}

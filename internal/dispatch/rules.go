@@ -14,11 +14,11 @@ type Rules interface {
 	// GetLimits returns the endpoint's limits.
 	GetLimits() *Limits
 	// Start begins an attempt at delivery if the policy allows one at now, and updates endpoint.
-	Start(endpoint *store.EndpointState, delivery *store.Delivery, now time.Time) (store.Stake, bool)
+	Start(endpoint *store.Endpoint, delivery *store.Delivery, now time.Time) (store.Stake, bool)
 	// CancelStart undoes a Start whose attempt was never made.
 	CancelStart(endpoint *store.EndpointState, stake store.Stake)
-	// Finish applies attempt.Result to endpoint and delivery.
-	Finish(endpoint *store.EndpointState, delivery *store.Delivery, attempt *Attempt) AuditChange
+	// Finish applies attempt.Result to endpoint and delivery, and returns the audit entry that this requires.
+	Finish(endpoint *store.Endpoint, delivery *store.Delivery, attempt *Attempt, now time.Time) AuditChange
 	// Drop fails a pending delivery whose endpoint has been disabled since it was published.
 	Drop(endpoint store.EndpointState, delivery *store.DeliveryState)
 	// Send makes the request. It may panic. The Start and End of its result are ignored.
@@ -66,19 +66,24 @@ type Attempt struct {
 	claimLost   bool // it stands for another engine's expired claim
 }
 
-// Result is how an attempt ended. Its text is redacted, bounded and safe for any store.
+// Result is how an attempt ended.
 type Result struct {
-	Start, End      time.Time
-	Outcome         Outcome
-	Kind            string
-	Error           string
-	StatusCode      int
+	Start, End time.Time
+	Outcome    Outcome
+	Kind       string
+	StatusCode int
+	RetryAfter time.Duration
+	TimedOut   bool
+	Log        LogText
+}
+
+// LogText is a result's text for the attempt log: redacted, bounded and safe for any store. No rule reads it.
+type LogText struct {
+	Kind, Error     string
 	Response        []byte
 	ResponseHeaders string
-	RetryAfter      time.Duration
-	TimedOut        bool
-	// OmitFromLog keeps the attempt out of the stored attempt log.
-	OmitFromLog bool
+	// Omit keeps the attempt out of the stored log.
+	Omit bool
 }
 
 // Outcome is what an attempt counts as.

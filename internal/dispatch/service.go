@@ -112,9 +112,11 @@ func (s *Service) notifyOtherProcesses() {
 	}
 }
 
+// maxPublished bounds Service.published. A poll finds the rest.
+const maxPublished = 4096
+
 // NotifyPublished is NotifyWork for publications that are committed. It saves this engine a poll.
 func (s *Service) NotifyPublished(publications []store.Publication) {
-	const maxPublished = 4096
 	now, signal := s.readClock(), s.publishSignal
 	s.mutex.Lock()
 	for i := 0; i < len(publications) && s.subscriberCount > 0; i++ {
@@ -129,6 +131,17 @@ func (s *Service) NotifyPublished(publications []store.Publication) {
 	s.mutex.Unlock()
 	signal.Raise()
 	s.notifyOtherProcesses()
+}
+
+// notifyUpdated is NotifyWork for one endpoint. If that is due, its wake time can be older than the range
+// of a frequent poll, so this engine is told directly.
+func (s *Service) notifyUpdated(key store.EndpointKey, tenant string, isDue bool) {
+	s.mutex.Lock()
+	if isDue && s.subscriberCount > 0 && len(s.published) < maxPublished {
+		s.published = append(s.published, DueEndpoint{key, tenant})
+	}
+	s.mutex.Unlock()
+	s.NotifyWork()
 }
 
 func (s *Service) subscribeToPublishes() (unsubscribe func()) {

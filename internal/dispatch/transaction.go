@@ -52,7 +52,7 @@ func (t *transaction) runSteps(tx store.Tx, locked []store.Endpoint) error {
 	t.readQueues()
 	t.claimAttempts()
 	t.loadEvents()
-	t.setWakeTimes()
+	t.setWakeTimes(t.plan.dueCutoff)
 	return t.flushChanges()
 }
 
@@ -175,7 +175,7 @@ func (t *transaction) readDeliveries(keys []store.DeliveryKey) map[store.Deliver
 // flushChanges writes t.changes, and returns t.err.
 func (t *transaction) flushChanges() error {
 	c := &t.changes
-	if t.err == nil && len(c.Endpoints)+len(c.Edits)+len(c.Deliveries)+len(c.Reopened)+len(c.Added)+len(c.Attempts)+len(c.Audit) > 0 {
+	if t.err == nil && len(c.Endpoints)+len(c.Edits)+len(c.Deliveries)+len(c.Reopened)+len(c.Added)+len(c.Attempts)+len(c.Audit)+len(c.Journal) > 0 {
 		t.err = t.tx.Write(*c)
 		t.changes = store.Changes{}
 	}
@@ -208,9 +208,9 @@ func (t *transaction) migrateInFlightToNewEpoch() {
 	}
 }
 
-// setWakeTimes writes each endpoint with its wake time. One that could continue at once gets the
-// current time, which orders it behind all that are waiting.
-func (t *transaction) setWakeTimes() {
+// setWakeTimes writes each endpoint with its wake time. That for a delivery is no earlier than earliest. A
+// step passes its own time, so that an endpoint which could continue at once is ordered behind all that wait.
+func (t *transaction) setWakeTimes(earliest time.Time) {
 	p := t.plan
 	t.changes.Endpoints = resetBuffer(&p.buffers.endpointRows, len(t.endpoints))
 	for i := range t.endpoints {
@@ -222,7 +222,7 @@ func (t *transaction) setWakeTimes() {
 			row.WakeAt = p.dueCutoff
 		}
 		if delivery, startAt := t.peekNextDelivery(endpoint); delivery != nil {
-			row.WakeAt = microtime.PickEarliest(row.WakeAt, microtime.PickLatest(startAt, p.dueCutoff))
+			row.WakeAt = microtime.PickEarliest(row.WakeAt, microtime.PickLatest(startAt, earliest))
 			planned.canStart, planned.nextRequest.bodyBytes = !startAt.After(p.dueCutoff), delivery.BodyBytes
 			if !planned.canStart {
 				planned.wakeAt = startAt

@@ -19,6 +19,7 @@ var ErrEndpointUnavailable = errors.New("the endpoint is deleted or locked")
 func (s *Service) UpdateEndpoint(ctx context.Context, key store.EndpointKey, apply func(*EndpointUpdate) error) error {
 	t := &transaction{service: s, plan: &plan{endpoints: []plannedEndpoint{{key: key}}}}
 	var applyErr error
+	var tenant string
 	err := s.config.Store.Update(ctx, store.Selection{Keys: []store.EndpointKey{key}}, func(tx store.Tx, locked []store.Endpoint) error {
 		if t.loadEndpoints(tx, locked); len(t.endpoints) == 0 || t.endpoints[0].isDeleted() {
 			applyErr = ErrEndpointUnavailable
@@ -28,9 +29,11 @@ func (s *Service) UpdateEndpoint(ctx context.Context, key store.EndpointKey, app
 		if applyErr != nil {
 			return applyErr
 		}
+		tenant = t.endpoints[0].row.Tenant
 		t.migrateInFlightToNewEpoch()
 		t.readQueues()
-		t.setWakeTimes()
+		// The caller's clock may be ahead of every engine's, so it must not postpone what is due already.
+		t.setWakeTimes(time.Time{})
 		return t.flushChanges()
 	})
 	if applyErr != nil {
@@ -40,7 +43,7 @@ func (s *Service) UpdateEndpoint(ctx context.Context, key store.EndpointKey, app
 		return background.WrapStoreError(err)
 	}
 	t.notifyObserver(ctx)
-	s.NotifyWork()
+	s.notifyUpdated(key, tenant, t.plan.endpoints[0].canStart)
 	return nil
 }
 
@@ -69,16 +72,25 @@ func (u *EndpointUpdate) GetEvents(keys []store.Key) ([]store.Event, error) {
 // IsInFlight reports whether the delivery of event has an attempt in flight, in any engine.
 func (u *EndpointUpdate) IsInFlight(event store.Key) bool { return u.locked.hasClaim(event) }
 
-// SetDeliveryState replaces the state of a stored delivery that is not in flight. A finished
-// delivery can only become pending.
+// SetDeliveryState replaces the state of a stored delivery that is not in flight.
 func (u *EndpointUpdate) SetDeliveryState(delivery store.Delivery, state store.DeliveryState) {
-	t, wasPending := u.transaction, delivery.State.Status == store.StatusPending
-	if delivery.State = state; wasPending {
+	t, previous := u.transaction, delivery
+	delivery.State = state
+	setFinishTime(&delivery, u.Now)
+	switch {
+	case previous.State.Status == store.StatusPending:
 		t.saveDelivery(u.locked, &delivery)
-		return
+	case state.Status == store.StatusPending:
+		t.changes.Reopened = append(t.changes.Reopened, delivery)
+		t.trackDelivery(u.locked, &delivery)
+	default:
+		// A store replaces a finished delivery only by a pending one. The Observer has seen it finish already.
+		previous.State = store.DeliveryState{Status: store.StatusPending, Epoch: state.Epoch, Due: u.Now}
+		setFinishTime(&previous, u.Now)
+		t.changes.Reopened = append(t.changes.Reopened, previous)
+		_ = t.flushChanges() // The transaction keeps the error.
+		t.changes.Deliveries = append(t.changes.Deliveries, delivery)
 	}
-	t.changes.Reopened = append(t.changes.Reopened, delivery)
-	t.trackDelivery(u.locked, &delivery)
 }
 
 // AddDelivery adds a pending delivery of an event that exists.
@@ -90,6 +102,15 @@ func (u *EndpointUpdate) AddDelivery(delivery store.Delivery) {
 // AddAuditEntry records change, unless it is the zero value.
 func (u *EndpointUpdate) AddAuditEntry(change AuditChange) {
 	u.transaction.addAuditEntry(u.locked, change)
+}
+
+// AddJournalEntry records an action on delivery, or on the endpoint if delivery is the zero key.
+func (u *EndpointUpdate) AddJournalEntry(delivery store.DeliveryKey, action, detail string) {
+	t, row := u.transaction, u.Endpoint
+	row.Dispatch.LastJournal++
+	t.changes.Journal = append(t.changes.Journal, store.JournalEntry{
+		Key: t.newEntryKey(row.Key, row.Dispatch.LastJournal), Tenant: row.Tenant, EndpointID: row.ID, Delivery: delivery, Action: action, Detail: detail,
+	})
 }
 
 // Edit replaces the endpoint's policy, settings and subscriptions.

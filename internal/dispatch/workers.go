@@ -78,7 +78,7 @@ func (s *Service) sendAttempt(ctx context.Context, attempt *Attempt) {
 		if !returned {
 			attempt.Result = attempt.rules.Interrupt(attempt, fmt.Errorf("%w: %v", ErrSenderPanicked, recover()))
 			s.config.Logger.ErrorContext(ctx, "hookretry: the Sender panicked", "delivery", ids.FormatDelivery(attempt.Delivery.Key),
-				"error", attempt.Result.Error, "stack", string(debug.Stack()))
+				"error", attempt.Result.Log.Error, "stack", string(debug.Stack()))
 		}
 		attempt.Result.Start, attempt.Body = start, nil
 	}()

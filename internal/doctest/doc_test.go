@@ -112,7 +112,7 @@ func TestImportsFollowTheLayering(t *testing.T) {
 		"":                   {allowedPrefixes: core, forbidden: []string{"net/http", "database/sql"}},
 		"/store/memory":      {allowedPrefixes: []string{module + "/store", module + "/internal/ids", module + "/internal/microtime"}, forbidden: []string{"database/sql"}},
 		"/store/sqlite":      {forbidden: []string{module}},
-		"/store/sqlitedb":    {allowedPrefixes: []string{module + "/store", module + "/internal/ids"}, forbidden: []string{module + "/store/sqlite"}},
+		"/store/sqlitedb":    {allowedPrefixes: []string{module + "/store", module + "/internal/ids", module + "/internal/microtime"}, forbidden: []string{module + "/store/sqlite"}},
 		"/store/postgres":    {forbidden: []string{module}},
 		"/policyfile":        {forbidden: []string{module + "/sim", "net/http"}},
 		"/sim":               {forbidden: []string{module + "/policycheck", "database/sql"}},

@@ -90,12 +90,15 @@ func TestStoredFormatsOpenAndFinish(t *testing.T) {
 					RequireNoError(t, pgtest.Exec(f.Context(), db.Address, string(Must(os.ReadFile(directory+"/sample.sql")))))
 				}
 				auditCallCount := 0
+				f.Database = db
 				f.Reconfigure(func(c *hookretry.Config) {
 					applySampleSettings(c)
 					c.Store, c.Rand, c.OnAudit = db.Open(), nil, func(context.Context, hookretry.AuditEntry) error { auditCallCount++; return nil }
 				})
 				f.Clock.Add(100 * time.Hour)
 				assertRecordsMatch(t, dumpRecords(f), Must(os.ReadFile(directory+"/records.jsonl")))
+
+				f.assertDerivedColumns()
 
 				RequireNoError(t, f.Enable(f.Context(), "off"))
 				RequireEqual(t, "backfilled", Must(f.Backfill(f.Context(), "off", hookretry.Replay{})), 1)
@@ -104,9 +107,28 @@ func TestStoredFormatsOpenAndFinish(t *testing.T) {
 				f.TickUntilIdle()
 				sent := f.TakeRequests()
 				RequireEqual(t, "requests, audit entries and pending", []int{len(sent), auditCallCount, Must(f.Stats(f.Context())).Pending}, []int{8, 4, 0})
+				f.assertDerivedColumns()
 			})
 		}
 	}
+}
+
+// assertDerivedColumns compares the values that SQL computes with those of the API.
+func (f *Fixture) assertDerivedColumns() {
+	var deliveries, failing []string
+	for _, d := range CollectItems(f.Deliveries(f.Context(), hookretry.DeliveryFilter{})) {
+		deliveries = append(deliveries, d.ID+d.EventID+string(d.Status)+string(d.Reason))
+	}
+	for _, endpoint := range CollectItems(f.Endpoints(f.Context(), hookretry.EndpointFilter{})) {
+		if endpoint.Enabled && !endpoint.FailingSince.IsZero() {
+			failing = append(failing, endpoint.ID)
+		}
+	}
+	slices.Sort(deliveries)
+	slices.Sort(failing)
+	db, _ := f.openSQL()
+	RequireEqual(f, "the view", slices.Sorted(slices.Values(f.queryRows(db, "SELECT delivery_id || event_id || status || reason FROM hookretry_delivery_status"))), deliveries)
+	RequireEqual(f, "failing endpoints", f.queryRows(db, "SELECT id FROM hookretry_endpoints WHERE failing ORDER BY id"), failing)
 }
 
 func TestWriteFormat(t *testing.T) {

@@ -49,12 +49,12 @@ func (s *invariantStore) runCall(call apiCall, run func() error) error {
 }
 
 type expectedEndpointState struct {
-	paused               bool
-	pauseChangeCount     int
-	disabled, deleted    bool
-	streak, disableCount int
-	failingSince         time.Time
-	claims               map[int64]*expectedClaim
+	paused                  bool
+	pauseChangeCount        int
+	disabled, deleted       bool
+	streak, disableCount    int
+	failingSince, resumedAt time.Time
+	claims                  map[int64]*expectedClaim
 }
 
 type expectedClaim struct {
@@ -113,12 +113,13 @@ func (s *invariantStore) Append(ctx context.Context, pubs []store.Publication, v
 	return nil
 }
 
-func (s *invariantStore) Prune(ctx context.Context, span store.KeyRange) (store.PruneResult, error) {
-	p, err := s.Store.Prune(ctx, span)
-	if s.branches["pruned"] += p.Events; span.To.Compare(s.prunedBefore) > 0 {
-		s.prunedBefore = span.To
+func (s *invariantStore) Prune(ctx context.Context, query store.PruneQuery) (store.PruneResult, error) {
+	result, err := s.Store.Prune(ctx, query)
+	s.branches["pruned"] += result.Events
+	if query.To.Compare(s.prunedBefore) > 0 {
+		s.prunedBefore = query.To
 	}
-	return p, err
+	return result, err
 }
 
 func (s *invariantStore) CompareAndSwapHookState(ctx context.Context, key store.Key, old, next store.HookState) (bool, error) {
@@ -132,7 +133,13 @@ type recordingTx struct {
 	store.Changes
 }
 
+// Write keeps only the last write of a failed delivery that a cancel reopens and finishes.
 func (w *recordingTx) Write(c store.Changes) error {
+	w.Deliveries = slices.DeleteFunc(w.Deliveries, func(earlier store.Delivery) bool {
+		return slices.ContainsFunc(c.Deliveries, func(d store.Delivery) bool {
+			return d.Key == earlier.Key && d.State.Reason == store.Reason(hookretry.ReasonCanceled)
+		})
+	})
 	w.Changes = store.Changes{
 		Endpoints: append(w.Endpoints, c.Endpoints...), Edits: append(w.Edits, c.Edits...), Deliveries: slices.Concat(w.Deliveries, c.Deliveries, c.Reopened),
 		Added: append(w.Added, c.Added...), Attempts: append(w.Attempts, c.Attempts...), Audit: append(w.Audit, c.Audit...),
@@ -196,7 +203,7 @@ func (s *invariantStore) checkCancel(previous *expectedDeliveryState, d store.De
 		return
 	}
 	s.branches["canceled"]++
-	s.assertInvariant(previous.Status == store.StatusPending, "only a pending delivery is canceled", d)
+	s.assertInvariant(previous.Status != store.StatusSucceeded, "a delivery that succeeded is not canceled", d)
 	for _, claim := range s.getEndpoint(d.Key.Endpoint).claims {
 		s.assertInvariant(claim.delivery != d.Key, "a delivery in flight is not canceled", d)
 	}
@@ -245,17 +252,21 @@ func (s *invariantStore) checkRetry(claim *expectedClaim, a store.Attempt, d *ex
 		}
 		return true
 	}
+	scheduleStart := d.ScheduleStart
+	if resumedAt := s.getEndpoint(a.Delivery.Endpoint).resumedAt; !scheduleStart.IsZero() && resumedAt.After(d.Due) {
+		scheduleStart = scheduleStart.Add(min(resumedAt.Sub(d.Due), claim.start.Sub(d.Due)))
+	}
 	if p.MaxAge > 0 && d.ScheduleStart.IsZero() {
 		s.branches["MaxAge without ScheduleStart"]++
 	}
 	if !exhausted {
 		s.assertInvariant(p.MaxAge == 0 || next.Status != store.StatusPending || !next.Due.After(next.ScheduleStart.Add(p.MaxAge)), "no retry is due past MaxAge", next)
-		s.assertInvariant(d.ScheduleStart.IsZero() || next.Status != store.StatusPending || next.ScheduleStart.Equal(d.ScheduleStart), "ScheduleStart is constant", next)
+		s.assertInvariant(d.ScheduleStart.IsZero() || next.Status != store.StatusPending || next.ScheduleStart.Equal(scheduleStart), "only a resume moves ScheduleStart", next)
 		return false
 	}
 	s.branches["past MaxAge"]++
 	latestDue := end.Add(p.Schedule[min(d.failures, len(p.Schedule)-1)])
-	s.assertInvariant(p.MaxAge > 0 && latestDue.After(d.ScheduleStart.Add(p.MaxAge)), "a retry within MaxAge is scheduled", a)
+	s.assertInvariant(p.MaxAge > 0 && latestDue.After(scheduleStart.Add(p.MaxAge)), "a retry within MaxAge is scheduled", a)
 	s.assertInvariant(claim.atRisk || !reflect.DeepEqual(claim.policy, s.policy) || end.Sub(claim.start) > p.Timeout,
 		"an attempt that reaches MaxAge within its timeout was AtRisk", a)
 	return true
@@ -307,6 +318,7 @@ func (s *invariantStore) checkEndpointState(expected *expectedEndpointState, ep 
 	case hasAudit(hookretry.ActionResumed):
 		s.assertInvariant(byApplication && expected.paused, "a resume is audited once", ep)
 		expected.paused, expected.pauseChangeCount, expected.failingSince = false, expected.pauseChangeCount+1, time.Time{}
+		expected.resumedAt = s.now
 		s.branches["resumed"]++
 	case s.call != callOther: // A cancel, a recovery and a resume change no streak.
 	case byApplication && hasAudit(hookretry.ActionEnabled):

@@ -39,6 +39,7 @@ type ModelEndpoint struct {
 
 	warned       bool
 	failingSince time.Time
+	resumedAt    time.Time
 }
 
 // ModelEvent is an event of a Model.
@@ -64,7 +65,7 @@ type ModelDelivery struct {
 
 	scheduleIndex, interruptions int
 	singleAttempt                bool // the next attempt is final, regardless of the schedule
-	createdAt                    time.Time
+	createdAt, finishedAt        time.Time
 	scheduledDue                 time.Time // the due time to restore after an extra attempt
 }
 
@@ -118,7 +119,7 @@ func (m *Model) ImportDelivery(imported hookretry.ImportedDelivery) error {
 		scheduleIndex: imported.Attempts, createdAt: imported.PublishedAt,
 	}
 	if d.setDue(imported.NextAttemptAt); !ep.Enabled {
-		d.setTerminalStatus("failed/disabled")
+		m.finishDelivery(d, "failed/disabled")
 	}
 	m.events, m.Deliveries = append(m.events, ev), append(m.Deliveries, d)
 	m.Branches["delivery imported"]++
@@ -158,16 +159,16 @@ func (m *Model) disableEndpoint(ep *ModelEndpoint, cause string) {
 	m.appendAudit(ep, "disabled "+cause)
 	for _, d := range m.Deliveries {
 		if d.Endpoint == ep && d.Status == statusPending {
-			d.setTerminalStatus("failed/disabled")
+			m.finishDelivery(d, "failed/disabled")
 			m.Branches["dropped"]++
 		}
 	}
 }
 
-func (d *ModelDelivery) setTerminalStatus(status string) {
+func (m *Model) finishDelivery(d *ModelDelivery, status string) {
 	*d = ModelDelivery{
 		ID: d.ID, ImportedID: d.ImportedID, Event: d.Event, Endpoint: d.Endpoint, Status: status, Attempts: d.Attempts,
-		LastAttemptAt: d.LastAttemptAt, LastStatusCode: d.LastStatusCode,
+		LastAttemptAt: d.LastAttemptAt, LastStatusCode: d.LastStatusCode, finishedAt: m.Now,
 	}
 }
 
@@ -293,23 +294,6 @@ func (m *Model) Backfill(id string) error {
 	})
 }
 
-// Prune models API.Prune.
-func (m *Model) Prune(before time.Time) (n int) {
-	m.events = slices.DeleteFunc(m.events, func(ev *ModelEvent) bool {
-		if !ev.publishedAt.Before(before) || slices.ContainsFunc(m.Deliveries, func(d *ModelDelivery) bool { return d.Event == ev && d.Status == statusPending }) {
-			return false
-		}
-		m.Deliveries = slices.DeleteFunc(m.Deliveries, func(d *ModelDelivery) bool { return d.Event == ev })
-		n++
-		return true
-	})
-	for m.PrunedAuditCount < len(m.Audit) && m.auditTimes[m.PrunedAuditCount].Before(before) {
-		m.PrunedAuditCount++
-	}
-	m.Branches["pruned"] += n
-	return n
-}
-
 // Tick attempts the due deliveries in order, and returns DescribeRequest of each request.
 // getOutcome returns a status code, "timeout", "error", "local" or "panic".
 func (m *Model) Tick(getOutcome func(endpoint, event string, attempt int) string) (sent []string) {
@@ -335,6 +319,7 @@ func (m *Model) Tick(getOutcome func(endpoint, event string, attempt int) string
 
 func (m *Model) applyOutcome(d *ModelDelivery, outcome string) {
 	ep, p := d.Endpoint, m.policies[d.Endpoint.Policy]
+	m.excludePauseFromAge(d)
 	d.LastAttemptAt = m.Now
 	d.LastStatusCode, _ = strconv.Atoi(outcome)
 	if outcome == "local" || outcome == "panic" {
@@ -350,12 +335,12 @@ func (m *Model) applyOutcome(d *ModelDelivery, outcome string) {
 		ep.LastFailureAt = m.Now
 	}
 	if !ep.Enabled {
-		d.setTerminalStatus(map[bool]string{true: "succeeded/", false: "failed/exhausted"}[outcome == "200"])
+		m.finishDelivery(d, map[bool]string{true: "succeeded/", false: "failed/exhausted"}[outcome == "200"])
 		m.Branches["tested while disabled"]++
 		return
 	}
 	if outcome == "200" {
-		d.setTerminalStatus("succeeded/")
+		m.finishDelivery(d, "succeeded/")
 		if ep.Streak, ep.failingSince = 0, (time.Time{}); ep.warned {
 			ep.warned = false
 			m.appendAudit(ep, "recovered success")
@@ -371,7 +356,7 @@ func (m *Model) applyOutcome(d *ModelDelivery, outcome string) {
 		m.disableEndpoint(ep, "gone")
 		m.Branches["disabled as gone"]++
 	case d.singleAttempt:
-		d.setTerminalStatus("failed/exhausted")
+		m.finishDelivery(d, "failed/exhausted")
 		m.Branches["single attempt failed"]++
 	case !d.scheduledDue.IsZero():
 		d.setDue(d.scheduledDue)
@@ -385,7 +370,7 @@ func (m *Model) applyOutcome(d *ModelDelivery, outcome string) {
 func (m *Model) applyScheduledFailure(d *ModelDelivery, p hookretry.Policy, outcome string) {
 	ep, retried := d.Endpoint, m.scheduleRetry(d, p, outcome)
 	if !retried {
-		d.setTerminalStatus("failed/exhausted")
+		m.finishDelivery(d, "failed/exhausted")
 		m.Branches["exhausted"]++
 	} else if p.StreakCountsAttempts {
 		m.Branches["attempt lengthened the streak"]++

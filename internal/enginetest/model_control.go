@@ -17,36 +17,40 @@ func (m *Model) SetPaused(id string, paused bool) error {
 		ep.Paused = true
 		m.appendAudit(ep, "paused manual")
 	default:
-		ep.Paused, ep.failingSince = false, time.Time{}
+		ep.Paused, ep.failingSince, ep.resumedAt = false, time.Time{}, m.Now
 		m.appendAudit(ep, "resumed manual")
-		for _, d := range m.Deliveries {
-			if d.Endpoint == ep && d.Status == statusPending && d.Due.Before(m.Now) {
-				m.Branches["overdue at a resume"]++
-				m.excludePauseFromAge(d)
-			}
-		}
 	}
 	return nil
 }
 
+// excludePauseFromAge precedes an attempt, and subtracts the time for which d was overdue at the last resume.
 func (m *Model) excludePauseFromAge(d *ModelDelivery) {
+	resumedAt := d.Endpoint.resumedAt
+	if !d.Due.Before(resumedAt) {
+		return
+	}
+	m.Branches["overdue at a resume"]++
 	switch {
 	case m.policies[d.Endpoint.Policy].MaxAge == 0 && d.ImportedID == "" || d.singleAttempt: // An import records its age under any policy.
 	case d.scheduledDue.IsZero():
-		d.createdAt = d.createdAt.Add(m.Now.Sub(d.Due))
-		d.setDue(m.Now)
+		d.createdAt = d.createdAt.Add(resumedAt.Sub(d.Due))
 		m.Branches["pause excluded from MaxAge"]++
-	case d.scheduledDue.Before(m.Now):
-		d.createdAt, d.scheduledDue = d.createdAt.Add(m.Now.Sub(d.scheduledDue)), m.Now
+	case d.scheduledDue.Before(resumedAt):
+		d.createdAt, d.scheduledDue = d.createdAt.Add(resumedAt.Sub(d.scheduledDue)), resumedAt
 	}
 }
 
 // CancelDelivery models API.CancelDelivery.
 func (m *Model) CancelDelivery(d *ModelDelivery) error {
-	if d.Status != statusPending && d.Status != statusCanceled {
+	switch d.Status {
+	case "succeeded/":
 		return hookretry.ErrConflict
+	case statusCanceled:
+		return nil
+	case "failed/disabled":
+		m.Branches["canceled after a drop"]++
 	}
-	d.setTerminalStatus(statusCanceled)
+	m.finishDelivery(d, statusCanceled)
 	return nil
 }
 

@@ -3,11 +3,13 @@ package enginetest
 import (
 	"context"
 	"errors"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/hookretry/hookretry"
+	"github.com/hookretry/hookretry/internal/fakeclock"
 	. "github.com/hookretry/hookretry/internal/testkit"
 )
 
@@ -128,4 +130,49 @@ func TestCheckStartNamesEachRefusalAndCancelStartUndoesAStart(t *testing.T) {
 	hookretry.Disable(&disabled)
 	hookretry.CancelStart(&disabled, stake)
 	RequireEqual(t, "AtStake after a disable", disabled.AtStake, 0)
+}
+
+func TestResumeIsOneCommitWhateverTheBacklog(t *testing.T) {
+	f, updateCount := NewMemoryFixture(t), 0
+	f.SetPolicy(hookretry.Policy{MaxAge: 2 * time.Minute})
+	f.CreateEndpoint("a")
+	RequireNoError(t, f.PauseEndpoint(f.Context(), "a"))
+	imported := make([]hookretry.ImportedDelivery, 2000)
+	for i := range imported {
+		imported[i] = hookretry.ImportedDelivery{ID: strconv.Itoa(i), EndpointID: "a", Event: hookretry.Event{Type: "t"}}
+	}
+	Must(f.ImportDeliveries(f.Context(), imported))
+	f.Clock.Add(time.Hour)
+	f.InjectStoreFaults(func(_ context.Context, _ string, call func() error) error {
+		updateCount++
+		return call()
+	})
+	RequireNoError(t, f.ResumeEndpoint(f.Context(), "a"))
+	RequireEqual(t, "commits", updateCount, 1)
+	f.SetSender(RespondWithStatus(500))
+	f.RunTick()
+	RequireEqual(t, "deliveries that wait for a retry", Must(f.Stats(f.Context())).Pending, len(imported))
+}
+
+func TestCallFromAClockThatIsAheadPostponesNothingThatIsDue(t *testing.T) {
+	t.Parallel()
+	ForEachStore(t, &server, func(f *Fixture) {
+		ctx := f.Context()
+		f.SetPolicy(hookretry.Policy{MaxAge: time.Hour})
+		f.CreateEndpoint("a")
+		config := f.Config
+		config.Clock = fakeclock.New(GetStartTime().Add(time.Hour))
+		operator := Must(hookretry.New(config))
+		for name, call := range map[string]func() error{
+			"ResumeEndpoint": func() error { return errors.Join(operator.PauseEndpoint(ctx, "a"), operator.ResumeEndpoint(ctx, "a")) },
+			"Enable":         func() error { return operator.Enable(ctx, "a") },
+			"RotateSecret":   func() error { return GetError(operator.RotateSecret(ctx, "a", hookretry.Rotation{})) },
+			"CancelDelivery": func() error { return operator.CancelDelivery(ctx, f.PublishEvent()) },
+		} {
+			id := f.PublishEvent()
+			RequireNoError(f, call())
+			f.RunTick()
+			RequireEqual(f, "requests after "+name, GetDeliveryIDs(f.TakeRequests()), []string{id})
+		}
+	})
 }

@@ -67,6 +67,9 @@ func TestSecretsAreEncryptedAndAWrongKeyIsALocalError(t *testing.T) {
 		RequireEqual(f, "sealed", Must(f.Endpoint(f.Context(), "a")).Sealed, true)
 		setKeys("b")
 		RequireErrorContains(f, GetError(f.Endpoint(f.Context(), "a")), "no key in Config.EncryptionKeys opens")
+		f.CreateEndpoint("readable", "other")
+		listed := Must(f.ListEndpoints(f.Context(), hookretry.EndpointFilter{})).Items
+		RequireEqual(f, "Sealed in a listing", MapSlice(listed, func(e hookretry.Endpoint) bool { return e.Sealed }), []bool{false, true})
 		id := f.PublishEvent()
 		f.RunTick()
 		RequireEqual(f, "attempt log", f.GetErrorKinds(id), []hookretry.ErrorKind{hookretry.KindLocal})
@@ -88,5 +91,20 @@ func TestRecordsMarshalWithoutSecrets(t *testing.T) {
 		}))
 		text := string(Must(json.Marshal(ep)))
 		RequireEqual(t, text, strings.Contains(text, expected) && !strings.Contains(text, "MARKER") && !strings.Contains(text, "whsec_"), true)
+	}
+}
+
+func TestRedactionChangesNoOutcome(t *testing.T) {
+	for _, kind := range []hookretry.ErrorKind{hookretry.KindShutdown, hookretry.KindTimeout, hookretry.KindRefused, "private"} {
+		f := NewMemoryFixture(t)
+		f.SetPolicy(hookretry.Policy{Schedule: hookretry.Schedule{0}, DisableAfter: 1})
+		Must(f.AddEndpoint(f.Context(), hookretry.EndpointConfig{ID: "a", URL: "https://example.com/hooks/" + string(kind)}))
+		f.SetSender(FailWithError(&hookretry.SendError{Kind: kind}))
+		id := f.PublishEvent()
+		f.RunTick()
+		attempt := Must(f.Attempts(f.Context(), id))[0]
+		RequireEqual(t, "Outcome", attempt.Outcome, kind.Outcome())
+		RequireEqual(t, "the kind "+string(kind)+" is redacted", attempt.Kind != kind, kind == "private")
+		RequireEqual(t, "Enabled", Must(f.Endpoint(f.Context(), "a")).Enabled, kind == hookretry.KindShutdown)
 	}
 }

@@ -134,3 +134,16 @@ func TestPolicyAndConfigBoundsAreValidated(t *testing.T) {
 		return [2]time.Duration{shortest, longest}
 	}), [][2]time.Duration{{0, 2 * time.Second}, {time.Millisecond, 2 * time.Second}, {time.Millisecond, month}, {time.Millisecond, month}})
 }
+
+func TestImportRefusesOneIDWithDifferentValues(t *testing.T) {
+	f := NewMemoryFixture(t)
+	first := hookretry.ImportedEndpoint{Config: hookretry.EndpointConfig{ID: "a", URL: "https://example.com/1", Unsigned: true}}
+	second := first
+	second.Config.URL = "https://example.com/2"
+	RequireErrorContains(t, GetError(f.ImportEndpoints(f.Context(), []hookretry.ImportedEndpoint{first, first, second})), "also at index 0", "at index 2")
+	RequireEqual(t, "an exact repeat", Must(f.ImportEndpoints(f.Context(), []hookretry.ImportedEndpoint{first, first})), hookretry.ImportResult{Added: 1, Existing: 1})
+	delivery := hookretry.ImportedDelivery{ID: "d", EndpointID: "a", Event: hookretry.Event{Type: "t"}}
+	retried := delivery
+	retried.Attempts = 1
+	RequireErrorContains(t, GetError(f.ImportDeliveries(f.Context(), []hookretry.ImportedDelivery{delivery, retried})), "also at index 0", "at index 1")
+}

@@ -35,8 +35,10 @@ type Runner struct {
 	config      Config
 	auditSignal background.Signal
 
-	mutex       sync.Mutex
-	nextPruneAt time.Time
+	// retentionMutex is held during a pass of Config.Retention, and guards the fields below.
+	retentionMutex sync.Mutex
+	lastPassAt     time.Time
+	segments       []segment
 }
 
 // NewRunner starts no goroutine.

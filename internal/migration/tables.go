@@ -45,6 +45,12 @@ func (c *copier) listTables() []tableCopy {
 			copier: c, name: "audit entries", countQuery: store.AuditQuery{KeyRange: allKeys}, listPage: listAudit, writeRows: c.writeAudit,
 			describeRow: func(row *store.Audit) string { return "audit entry " + ids.Format(ids.Audit, row.Key) },
 		},
+		&table[store.JournalEntry]{
+			copier: c, name: "journal entries", countQuery: store.JournalQuery{KeyRange: allKeys}, listPage: listJournal, writeRows: c.writeJournal,
+			describeRow: func(row *store.JournalEntry) string {
+				return fmt.Sprintf("a journal entry of endpoint %q", row.EndpointID)
+			},
+		},
 	}
 }
 
@@ -202,7 +208,23 @@ func listAudit(ctx context.Context, s store.Store, after *store.Audit) ([]store.
 }
 
 func (c *copier) writeAudit(ctx context.Context, rows []store.Audit) (int, error) {
-	return len(rows), labelError("destination", c.destination.Update(ctx, store.Selection{}, func(tx store.Tx, _ []store.Endpoint) error {
-		return tx.Write(store.Changes{Audit: rows})
-	}))
+	return len(rows), c.writeEntries(ctx, store.Changes{Audit: rows})
+}
+
+func listJournal(ctx context.Context, s store.Store, after *store.JournalEntry) ([]store.JournalEntry, error) {
+	query := store.JournalQuery{KeyRange: store.KeyRange{To: store.MaxKey(), Limit: pageRows}}
+	if after != nil {
+		query.To = after.Key
+	}
+	return s.ListJournal(ctx, query)
+}
+
+func (c *copier) writeJournal(ctx context.Context, rows []store.JournalEntry) (int, error) {
+	return len(rows), c.writeEntries(ctx, store.Changes{Journal: rows})
+}
+
+// writeEntries commits changes that need no endpoint's lock.
+func (c *copier) writeEntries(ctx context.Context, changes store.Changes) error {
+	err := c.destination.Update(ctx, store.Selection{}, func(tx store.Tx, _ []store.Endpoint) error { return tx.Write(changes) })
+	return labelError("destination", err)
 }

@@ -101,6 +101,9 @@ func Run(t *testing.T, d Driver) {
 		"PanicRollsBackAndReturnsConnection":    testPanicRollsBackAndReturnsConnection,
 		"DeadlineOverridesBusyTimeout":          testDeadlineOverridesBusyTimeout,
 		"NoMigrateAcceptsOnlyExportedMigration": testNoMigrateAcceptsOnlyExportedMigration,
+		"MigrationKeepsReferencingRows":         testMigrationKeepsReferencingRows,
+		"MigrationNamesWhatItWouldBreak":        testMigrationNamesWhatItWouldBreak,
+		"MigrationIgnoresUnresolvedObjects":     testMigrationIgnoresUnresolvedObjects,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, d) })
 	}

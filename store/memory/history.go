@@ -37,6 +37,15 @@ func (s *Store) ListAudit(ctx context.Context, query store.AuditQuery) ([]store.
 	return listRecords(ctx, s, s.findAudit, query, func(key store.DeliveryKey) store.Audit { return *s.audit.findValue(key.Event) })
 }
 
+// ListJournal implements store.History.
+func (s *Store) ListJournal(ctx context.Context, query store.JournalQuery) ([]store.JournalEntry, error) {
+	return listRecords(ctx, s, s.findJournal, query, func(key store.DeliveryKey) store.JournalEntry { return *s.journal.findValue(key.Event) })
+}
+
+func (s *Store) findJournal(query store.JournalQuery) []store.DeliveryKey {
+	return s.journalIndexes.findKeys(newFilter(query.Tenant, columns{}), newPage(query.KeyRange, false))
+}
+
 func listRecords[Q, R any](ctx context.Context, s *Store, findKeys func(Q) []store.DeliveryKey, query Q, getRecord func(store.DeliveryKey) R) ([]R, error) {
 	return withLock(ctx, s, func() ([]R, error) { return convertEach(findKeys(query), getRecord), nil })
 }
@@ -76,6 +85,9 @@ func (s *Store) CountRows(ctx context.Context, query store.Query) (int, error) {
 		case store.AuditQuery:
 			query.Limit = noLimit
 			return len(s.findAudit(query)), nil
+		case store.JournalQuery:
+			query.Limit = noLimit
+			return len(s.findJournal(query)), nil
 		}
 		return 0, fmt.Errorf("memory: CountRows does not support a query of type %T", query)
 	})

@@ -37,8 +37,9 @@ type Store struct {
 
 	audit        *table[store.Key, store.Audit]
 	pendingAudit *table[pendingAuditKey, struct{}]
+	journal      *table[store.Key, store.JournalEntry]
 
-	endpointIndexes, eventIndexes, deliveryIndexes, auditIndexes *indexes
+	endpointIndexes, eventIndexes, deliveryIndexes, auditIndexes, journalIndexes *indexes
 
 	tx     tx     // reused by each Update
 	buffer []byte // reused for packing
@@ -57,6 +58,7 @@ func New() *Store {
 		topics:     topicSet{numbers: map[store.Topic]int{}},
 		hashSeed:   maphash.MakeSeed(),
 		audit:      newTable[store.Key, store.Audit](compareKeys),
+		journal:    newTable[store.Key, store.JournalEntry](compareKeys),
 		pendingAudit: newTable[pendingAuditKey, struct{}](func(a, b pendingAuditKey) int {
 			return cmp.Or(cmp.Compare(a.due, b.due), a.key.Compare(b.key))
 		}),
@@ -65,6 +67,7 @@ func New() *Store {
 	s.endpointIndexes = &indexes{scanKeys: s.scanEndpointKeys, getColumns: s.getEndpointColumns, byColumnSets: map[columnSet]index{}}
 	s.eventIndexes = newIndexes(s.events.offsets, toIndexKey, s.getEventColumns)
 	s.auditIndexes = newIndexes(s.audit, toIndexKey, s.getAuditColumns)
+	s.journalIndexes = newIndexes(s.journal, toIndexKey, func(key store.DeliveryKey) columns { return columns{tenant: s.journal.findValue(key.Event).Tenant} })
 	s.deliveryIndexes = newIndexes(s.deliveries.offsets, deliveryRowKey.toDeliveryKey, s.getDeliveryColumns)
 	return s
 }

@@ -150,18 +150,19 @@ func (s *Store) packDelivery(delivery *store.Delivery, attempts string) []byte {
 		delivery.Seq, int64(delivery.BodyBytes), int64(slices.Index(listStatuses(), state.Status)), state.Epoch, int64(state.Attempts),
 		base.encodeTime(delivery.LastAttemptAt), int64(delivery.LastStatusCode), int64(state.Step), base.encodeTime(state.Due),
 		base.encodeTime(state.Resume), int64(state.Interruptions), int64(state.Crashes), encodeBool(state.Once), base.encodeTime(state.ScheduleStart),
+		base.encodeTime(delivery.FinishedAt),
 	}, string(state.Reason), delivery.ImportedID, delivery.UnknownFields)
 	s.buffer = append(s.buffer, attempts...)
 	return s.buffer
 }
 
 func (p packedDelivery) unpackDelivery(key store.DeliveryKey) (delivery store.Delivery, attempts string) {
-	var numbers [14]int64
+	var numbers [15]int64
 	var texts [3]string
 	attempts, base := readFields(string(p), numbers[:], texts[:]), getTimeBase(key.Event)
 	return store.Delivery{
 		Key: key, Seq: numbers[0], BodyBytes: int(numbers[1]), LastAttemptAt: base.decodeTime(numbers[5]), LastStatusCode: int(numbers[6]),
-		ImportedID: texts[1], UnknownFields: texts[2],
+		ImportedID: texts[1], UnknownFields: texts[2], FinishedAt: base.decodeTime(numbers[14]),
 		State: store.DeliveryState{
 			Status: listStatuses()[numbers[2]], Reason: store.Reason(texts[0]), Epoch: numbers[3], Attempts: int(numbers[4]), Step: int(numbers[7]),
 			Due: base.decodeTime(numbers[8]), Resume: base.decodeTime(numbers[9]), Interruptions: int(numbers[10]), Crashes: int(numbers[11]),

@@ -86,6 +86,10 @@ func (t *tx) commit() error {
 		for _, entry := range changes.Audit {
 			t.store.insertAudit(entry)
 		}
+		for _, entry := range changes.Journal {
+			t.store.journal.setRow(entry.Key, entry)
+			t.store.journalIndexes.addRecord(toIndexKey(entry.Key))
+		}
 	}
 	return nil
 }
@@ -105,6 +109,11 @@ func (t *tx) Write(changes store.Changes) error {
 func (t *tx) applyChanges(changes *store.Changes) error {
 	for _, entry := range changes.Audit {
 		if t.hasAudit(entry.Key) {
+			return store.ErrConflict
+		}
+	}
+	for _, entry := range changes.Journal {
+		if t.store.journal.findValue(entry.Key) != nil {
 			return store.ErrConflict
 		}
 	}

@@ -27,13 +27,16 @@ func (s *Store) Append(ctx context.Context, publications []store.Publication, ex
 	var outcome appendOutcome
 	err := s.limits.callers.runWithPermit(ctx, func() error {
 		return s.runTransaction(ctx, chooseLockTimeout(publications, lockTimeout), func(t *transaction) error {
+			if err := rejectGeneratedIDs(ctx, t.flush, publications); err != nil {
+				return err
+			}
 			switch {
 			case isLarge:
 				return copyPublications(ctx, t, publications, expectedVersions)
 			case isSingleAppend(publications, expectedVersions):
 				t.buffered = append(t.buffered, buildSingleAppend(publications, expectedVersions, &outcome))
 			default:
-				t.buffered = append(t.buffered, buildBatchAppend(publications, newAppendChecks(publications, expectedVersions), &outcome))
+				t.buffered = append(t.buffered, buildBatchAppend(raiseConflict, publications, expectedVersions, &outcome))
 			}
 			return nil
 		})
@@ -60,16 +63,7 @@ func chooseLockTimeout(publications []store.Publication, timeout string) string 
 
 func hasGeneratedID(event *store.Event) bool { return ids.IsGeneratedEventID(event.ID, event.Key) }
 
-// findReferencedKey returns the key of the other event whose generated id would be event.ID. The
-// unique index lacks generated ids, so that key must be read.
-func findReferencedKey(event *store.Event) (store.Key, bool) {
-	if hasGeneratedID(event) {
-		return store.Key{}, false
-	}
-	return ids.ParseGeneratedEventID(event.ID)
-}
-
-// appendOutcome is the row that an append yields. If a field is set, it stored nothing.
+// appendOutcome is the row that an append yields. If a field is set, it stored nothing, except under skipConflict.
 type appendOutcome struct{ isStale, isConflict bool }
 
 func (o *appendOutcome) scanRow(row sqlstore.Row) error { return row.Scan(&o.isStale, &o.isConflict) }
@@ -108,73 +102,72 @@ func isSingleAppend(publications []store.Publication, expectedVersions []store.T
 }
 
 // buildSingleAppend returns a statement that raises no error for a conflict or a stale version, and
-// so needs no savepoint. Unless findReferencedKey succeeds it reads only @tenants, which no
-// SERIALIZABLE transaction writes, so it causes no serialization failure between unrelated events.
+// so needs no savepoint. It reads only @tenants, which no SERIALIZABLE transaction writes, so it causes
+// no serialization failure between unrelated events.
 func buildSingleAppend(publications []store.Publication, expectedVersions []store.TenantVersion, outcome *appendOutcome) statement {
 	const query = `WITH checks AS MATERIALIZED (
 			SELECT $14::text IS NOT NULL AND $15::bigint <> coalesce((SELECT version FROM @tenants WHERE tenant = $14::text), 0) AS is_stale),
 		base AS (INSERT INTO @events (` + eventColumns + `)
-			SELECT ` + reserveSeqs + `, $17::bytea, $18::text, $19::text, $20::boolean, $21::text, $22::text, $23::bytea, $24::bytea FROM checks
-			WHERE NOT is_stale AND ($16::bytea IS NULL OR (SELECT id_generated AND tenant = $18::text FROM @events WHERE event_key = $16::bytea) IS NOT TRUE)
+			SELECT ` + reserveSeqs + `, $16::bytea, $17::text, $18::text, $19::boolean, $20::text, $21::text, $22::bytea, $23::bytea FROM checks WHERE NOT is_stale
 			ON CONFLICT DO NOTHING RETURNING seq),` + insertDeliveries + `
 		SELECT is_stale, NOT EXISTS (SELECT FROM base) FROM checks`
 	event := &publications[0].Event
-	var versionTenant, version, referencedKey any // NULL unless set
+	var versionTenant, version any // NULL unless set
 	if len(expectedVersions) > 0 {
 		versionTenant, version = expectedVersions[0].Tenant, expectedVersions[0].Version
 	}
-	if key, ok := findReferencedKey(event); ok {
-		referencedKey = key[:]
-	}
-	return newQuery(outcome.scanRow, query, append(encodeNewDeliveries(publications), versionTenant, version, referencedKey,
+	return newQuery(outcome.scanRow, query, append(encodeNewDeliveries(publications), versionTenant, version,
 		event.Key[:], event.Tenant, event.ID, hasGeneratedID(event), event.Type, event.Attributes, codec.EncodeKeys(event.Missed), sqlstore.EnsureNonNil(event.Body))...)
 }
 
-// appendChecks are the values of checkArguments.
-type appendChecks []any
-
-func newAppendChecks(publications []store.Publication, expectedVersions []store.TenantVersion) appendChecks {
-	referencedTenants, referencedKeys, referencedNames := []string{}, [][]byte{}, map[store.Name]bool{}
-	for i := range publications {
-		event := &publications[i].Event
-		if key, ok := findReferencedKey(event); ok {
-			referencedTenants, referencedKeys = append(referencedTenants, event.Tenant), append(referencedKeys, slices.Clone(key[:]))
-			referencedNames[store.Name{Tenant: event.Tenant, ID: event.ID}] = true
-		}
-	}
-	referencesOwnEvent := len(referencedNames) > 0 && slices.ContainsFunc(publications, func(p store.Publication) bool {
-		return referencedNames[store.Name{Tenant: p.Event.Tenant, ID: p.Event.ID}] && hasGeneratedID(&p.Event)
-	})
-	return appendChecks{
+func encodeVersions(expectedVersions []store.TenantVersion) []any {
+	return []any{
 		mapColumn(expectedVersions, func(v store.TenantVersion) string { return v.Tenant }),
 		mapColumn(expectedVersions, func(v store.TenantVersion) int64 { return v.Version }),
-		referencedTenants, referencedKeys, referencesOwnEvent,
 	}
 }
 
-// checkColumns yields an appendOutcome from a row of arguments that holds an appendChecks.
-const checkColumns = `
-	EXISTS (SELECT FROM unnest(version_tenants, versions) v(tenant, version)
-		WHERE v.version <> coalesce((SELECT version FROM @tenants WHERE tenant = v.tenant), 0)) AS is_stale,
-	references_own_event OR EXISTS (SELECT FROM unnest(referenced_tenants, referenced_keys) r(tenant, event_key)
-		WHERE (SELECT id_generated AND tenant = r.tenant FROM @events WHERE event_key = r.event_key)) AS is_conflict`
+// hasStaleVersion follows "EXISTS (SELECT FROM unnest(...)" over the arrays of encodeVersions.
+const hasStaleVersion = ` v(tenant, version) WHERE v.version <> coalesce((SELECT version FROM @tenants WHERE tenant = v.tenant), 0))`
 
-const checkArguments = ` arguments(version_tenants, versions, referenced_tenants, referenced_keys, references_own_event)`
+// conflictClause is what a batch does about a duplicate key or id.
+type conflictClause string
 
-// buildBatchAppend returns a statement that raises a unique violation for a duplicate key or id.
-func buildBatchAppend(publications []store.Publication, checks appendChecks, outcome *appendOutcome) statement {
-	const query = `WITH checks AS MATERIALIZED (
-			SELECT ` + checkColumns + ` FROM (SELECT $14::text[], $15::bigint[], $16::text[], $17::bytea[], $18::boolean)` + checkArguments + `),
-		base AS MATERIALIZED (SELECT ` + reserveSeqs + ` AS seq FROM checks WHERE NOT is_stale AND NOT is_conflict),
+const (
+	// raiseConflict raises a unique violation, which also stops a COMMIT in the same round trip.
+	raiseConflict conflictClause = ""
+	// skipConflict reports it in the outcome, and the caller rolls back. If the transaction's snapshot
+	// lacks the other event, PostgreSQL raises a serialization failure.
+	skipConflict conflictClause = "ON CONFLICT DO NOTHING"
+)
+
+// appendChunks encodes one chunk at a time. After an error the caller must roll back.
+func appendChunks(ctx context.Context, execute executor, publications []store.Publication, expectedVersions []store.TenantVersion) error {
+	for {
+		var outcome appendOutcome
+		eventCount := countChunkEvents(publications)
+		err := execute(ctx, buildBatchAppend(skipConflict, publications[:eventCount], expectedVersions, &outcome))
+		if err := cmp.Or(err, outcome.getError()); err != nil || eventCount == len(publications) {
+			return err
+		}
+		publications, expectedVersions = publications[eventCount:], nil
+	}
+}
+
+func buildBatchAppend(onConflict conflictClause, publications []store.Publication, expectedVersions []store.TenantVersion, outcome *appendOutcome) statement {
+	query := `WITH checks AS MATERIALIZED (SELECT EXISTS (SELECT FROM unnest($14::text[], $15::bigint[])` + hasStaleVersion + ` AS is_stale),
+		reserved AS MATERIALIZED (SELECT ` + reserveSeqs + ` AS seq FROM checks WHERE NOT is_stale),
 		events AS (INSERT INTO @events (` + eventColumns + `)
-			SELECT base.seq + generate_series(0, cardinality($19::bytea[]) - 1), unnest($19::bytea[]), unnest($20::text[]), unnest($21::text[]),
-				unnest($22::boolean[]), unnest($23::text[]), unnest($24::text[]), unnest($25::bytea[]), unnest($26::bytea[]) FROM base),` + insertDeliveries + `
-		SELECT is_stale, is_conflict FROM checks`
+			SELECT reserved.seq + generate_series(0, cardinality($16::bytea[]) - 1), unnest($16::bytea[]), unnest($17::text[]), unnest($18::text[]),
+				unnest($19::boolean[]), unnest($20::text[]), unnest($21::text[]), unnest($22::bytea[]), unnest($23::bytea[]) FROM reserved
+			` + string(onConflict) + ` RETURNING 1),
+		base AS MATERIALIZED (SELECT seq FROM reserved WHERE (SELECT count(*) FROM events) = cardinality($16::bytea[])),` + insertDeliveries + `
+		SELECT is_stale, NOT EXISTS (SELECT FROM base) FROM checks`
 	events := make([]*store.Event, len(publications))
 	for i := range publications {
 		events[i] = &publications[i].Event
 	}
-	return newQuery(outcome.scanRow, query, slices.Concat(encodeNewDeliveries(publications), checks, []any{
+	return newQuery(outcome.scanRow, query, slices.Concat(encodeNewDeliveries(publications), encodeVersions(expectedVersions), []any{
 		mapColumn(events, func(e *store.Event) []byte { return e.Key[:] }),
 		mapColumn(events, func(e *store.Event) string { return e.Tenant }),
 		mapColumn(events, func(e *store.Event) string { return e.ID }),

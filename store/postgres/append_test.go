@@ -2,14 +2,17 @@ package postgres_test
 
 import (
 	"bytes"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"runtime"
 	"slices"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/hookretry/hookretry"
 	"github.com/hookretry/hookretry/internal/ids"
 	"github.com/hookretry/hookretry/internal/pgtest"
 	. "github.com/hookretry/hookretry/internal/testkit"
@@ -52,7 +55,6 @@ func TestAppendOfOneEventTakesOneRoundTrip(t *testing.T) {
 			{"a caller's id", newPublication(3, "id", endpoint), versions, nil},
 			{"a duplicate id", newPublication(4, "id", endpoint), versions, store.ErrConflict},
 			{"a duplicate key", newPublication(3, "other", endpoint), versions, store.ErrConflict},
-			{"another event's generated id", newPublication(5, formatGeneratedID(2), endpoint), versions, store.ErrConflict},
 			{"a stale version", newPublication(6, "new", endpoint), []store.TenantVersion{{}}, store.ErrStaleVersion},
 			{"no deliveries", newPublication(6, "new"), versions, nil},
 		} {
@@ -198,4 +200,105 @@ func TestIDHeldByOpenTransactionIsErrLocked(t *testing.T) {
 	RequireNoError(t, errors.Join(appendEvent(t, s, 2, "other"), tx.commit()))
 	requireErrorIs(t, "after the commit", appendEvent(t, s, 1, "held"), store.ErrConflict)
 	RequireEqual(t, "stored events", countEvents(t, s), 2)
+}
+
+func TestGeneratedIDHeldByOpenTransactionIsStoredOnce(t *testing.T) {
+	url, name := server.Schema(t), rand.Text()
+	s, pool := openStore(t, postgres.Config{URL: url}), newPool(t, url)
+	eventCount := 0
+	for kind, begin := range listTransactionKinds() {
+		for _, otherCount := range []int{0, 1, 600} {
+			for _, commits := range []bool{true, false} {
+				first := 1000 * (eventCount + 1)
+				holder, repeater := begin(t, s, url, "READ COMMITTED"), begin(t, s, url+"&application_name="+name, "READ COMMITTED")
+				RequireNoError(t, appendEvent(t, holder.outbox, first, formatGeneratedID(first)))
+				batch := append(newPublications(first+2, otherCount), newPublication(first+1, formatGeneratedID(first)))
+				requireErrorIs(t, "on the pool", s.Append(t.Context(), batch, nil), store.ErrLocked)
+				result := make(chan error)
+				go func() { result <- repeater.outbox.Append(t.Context(), batch, nil) }()
+				waitUntil(t, pool, "("+countLockWaiters+") = 1", name)
+				eventCount++
+				if commits {
+					RequireNoError(t, holder.commit())
+					requireErrorIs(t, kind, <-result, store.ErrConflict)
+				} else {
+					RequireNoError(t, errors.Join(holder.rollback(), <-result))
+					eventCount += otherCount
+				}
+				RequireNoError(t, repeater.commit())
+				RequireEqual(t, "stored events", countEvents(t, s), eventCount)
+			}
+		}
+	}
+}
+
+func TestIDThatCommittedAfterTheSnapshotIsASerializationFailure(t *testing.T) {
+	url := server.Schema(t)
+	s := openStore(t, postgres.Config{URL: url})
+	engine := Must(hookretry.New(hookretry.Config{Store: s}))
+	for kind, begin := range listTransactionKinds() {
+		for _, isolationLevel := range []string{"REPEATABLE READ", "SERIALIZABLE"} {
+			for _, id := range []string{kind + isolationLevel, ""} {
+				single, batch := begin(t, s, url, isolationLevel), begin(t, s, url, isolationLevel)
+				RequireNoError(t, errors.Join(single.exec("SELECT 1"), batch.exec("SELECT 1")))
+				repeated := hookretry.Event{ID: Must(engine.Publish(t.Context(), hookretry.Event{ID: id, Type: "t"})).EventID, Type: "t"}
+				_, singleErr := engine.WithTx(single.outbox).Publish(t.Context(), repeated)
+				_, batchErr := engine.WithTx(batch.outbox).PublishBatch(t.Context(), []hookretry.Event{{Type: "t"}, repeated})
+				for _, err := range []error{singleErr, batchErr} {
+					if driverErr, ok := errors.AsType[*pgconn.PgError](err); !ok || driverErr.Code != "40001" || errors.Is(err, store.ErrConflict) {
+						t.Errorf("%s, %s, id %q: got the error %v, expected SQLSTATE 40001", kind, isolationLevel, id, err)
+					}
+				}
+				RequireNoError(t, errors.Join(single.rollback(), batch.rollback()))
+			}
+		}
+	}
+}
+
+// The transactions hold every connection of the store's pool.
+func TestSerializablePublishersThatRepeatStoredIDsAllCommit(t *testing.T) {
+	const transactionCount = 4
+	ctx, pool := t.Context(), newPool(t, server.Schema(t)+fmt.Sprint("&pool_max_conns=", transactionCount))
+	s := openStore(t, postgres.Config{Pool: pool})
+	engine := Must(hookretry.New(hookretry.Config{Store: s}))
+	Must(engine.AddEndpoint(ctx, hookretry.EndpointConfig{URL: "https://example.com"}))
+	for round, idFormat := range []string{"stored-%d", ""} {
+		var stored []hookretry.Published
+		for i := range transactionCount {
+			event := hookretry.Event{Type: "t"}
+			if idFormat != "" {
+				event.ID = fmt.Sprintf(idFormat, i)
+			}
+			stored = append(stored, Must(engine.Publish(ctx, event)))
+		}
+		var transactions []pgx.Tx
+		for i := range transactionCount {
+			tx := Must(pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.Serializable}))
+			defer func() { _ = tx.Rollback(ctx) }()
+			transactions = append(transactions, tx)
+			repeated := hookretry.Event{ID: stored[i].EventID, Type: "t"}
+			published := Must(engine.WithTx(s.Tx(tx)).PublishBatch(ctx, []hookretry.Event{{ID: fmt.Sprint("new", round, i), Type: "t"}, repeated}))
+			stored[i].Duplicate = true
+			RequireEqual(t, "the repeat in a batch", published[1], stored[i])
+			RequireEqual(t, "the repeat alone", Must(engine.WithTx(s.Tx(tx)).Publish(ctx, repeated)), stored[i])
+		}
+		for _, tx := range transactions {
+			Must(engine.WithTx(s.Tx(tx)).Publish(ctx, hookretry.Event{Type: "t"}))
+		}
+		for _, tx := range transactions {
+			RequireNoError(t, tx.Commit(ctx))
+		}
+	}
+}
+
+func TestSerializableBatchCanRepeatAStoredIDAndOneOfItsOwn(t *testing.T) {
+	url := server.Schema(t)
+	s := openStore(t, postgres.Config{URL: url})
+	engine := Must(hookretry.New(hookretry.Config{Store: s}))
+	events := []hookretry.Event{{ID: "stored", Type: "t"}, {ID: "own", Type: "t"}, {ID: "new", Type: "t"}}
+	Must(engine.Publish(t.Context(), events[0]))
+	publisher := engine.WithTx(beginPgxTx(t, s, url, "SERIALIZABLE").outbox)
+	Must(publisher.Publish(t.Context(), events[1]))
+	published := Must(publisher.PublishBatch(t.Context(), events))
+	RequireEqual(t, "Duplicate", []bool{published[0].Duplicate, published[1].Duplicate, published[2].Duplicate}, []bool{true, true, false})
 }

@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"strings"
 
@@ -17,14 +16,18 @@ const minCopyEvents = 500
 
 // copyPublications streams a large batch, so that it holds no second copy of it in memory.
 func copyPublications(ctx context.Context, t *transaction, publications []store.Publication, expectedVersions []store.TenantVersion) error {
-	const prepare = `SELECT ` + checkColumns + `, array(SELECT ` + reserveSeqs + ` FROM generate_series(0, $6::integer))
-		FROM (SELECT $1::text[], $2::bigint[], $3::text[], $4::bytea[], $5::boolean)` + checkArguments
-	var outcome appendOutcome
+	const prepare = `SELECT EXISTS (SELECT FROM unnest($1::text[], $2::bigint[])` + hasStaleVersion + `,
+		row_security_active('@events') OR row_security_active('@queue'), array(SELECT ` + reserveSeqs + ` FROM generate_series(0, $3::integer))`
+	var isStale, hasRowSecurity bool
 	var seqBases []int64
-	args := append(newAppendChecks(publications, expectedVersions), len(publications)>>seqBits)
-	err := t.flush(ctx, newQuery(scanInto(&outcome.isStale, &outcome.isConflict, &seqBases), prepare, args...))
-	if err := cmp.Or(err, outcome.getError()); err != nil {
+	args := append(encodeVersions(expectedVersions), len(publications)>>seqBits)
+	switch err := t.flush(ctx, newQuery(scanInto(&isStale, &hasRowSecurity, &seqBases), prepare, args...)); {
+	case err != nil:
 		return err
+	case isStale:
+		return store.ErrStaleVersion
+	case hasRowSecurity: // PostgreSQL refuses COPY under any policy.
+		return appendChunks(ctx, t.flush, publications, nil)
 	}
 	getSeq := func(eventIndex int) int64 { return seqBases[eventIndex>>seqBits] + int64(eventIndex%(1<<seqBits)) }
 	if err := t.copyRows(ctx, "events", eventColumns, encodeEventCopy(publications, getSeq)); err != nil {

@@ -2,7 +2,9 @@ package postgres_test
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
+	"strings"
 	"testing"
 	"time"
 
@@ -100,6 +102,11 @@ func lookUpVersions(t *testing.T, outbox store.Outbox) []store.TenantVersion {
 
 func getAllKeys() store.KeyRange { return store.KeyRange{To: store.MaxKey(), Limit: 1 << 20} }
 
+// newPruneQuery returns a query under which every finished event is expired.
+func newPruneQuery() store.PruneQuery {
+	return store.PruneQuery{KeyRange: getAllKeys(), IsExpired: func(store.FinishedEvent) bool { return true }}
+}
+
 func countEvents(t *testing.T, s *postgres.Store) int {
 	return Must(s.CountRows(t.Context(), store.EventQuery{KeyRange: getAllKeys()}))
 }
@@ -140,4 +147,24 @@ func newSingleConnectionPool(t *testing.T, url string) *pgxpool.Pool {
 	pool := Must(pgxpool.NewWithConfig(t.Context(), config))
 	t.Cleanup(pool.Close)
 	return pool
+}
+
+// waitUntilPollingForLocks waits until a connection whose application_name is name has ended one check for lock holders.
+func waitUntilPollingForLocks(t *testing.T, pool *pgxpool.Pool, name string) {
+	t.Helper()
+	waitUntil(t, pool, `SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name = $1 AND query = 'ROLLBACK'`, name)
+}
+
+// createRole returns a role that lasts for the test, and that the user of url can assume.
+func createRole(t *testing.T, url string) string {
+	role := "role_" + strings.ToLower(rand.Text())
+	RequireNoError(t, pgtest.Exec(t.Context(), url, "CREATE ROLE "+role+"; GRANT "+role+" TO CURRENT_USER"))
+	t.Cleanup(func() {
+		RequireNoError(t, pgtest.Exec(context.Background(), url, "DROP OWNED BY "+role+"; DROP ROLE "+role))
+	})
+	return role
+}
+
+func getMajorVersion(t *testing.T, pool *pgxpool.Pool) int {
+	return queryValue[int](t, pool, "SELECT current_setting('server_version_num')::integer / 10000")
 }

@@ -14,7 +14,7 @@ func (s *Store) Lookup(ctx context.Context, query store.LookupQuery) (store.Look
 	var result store.LookupResult
 	var readOnly bool
 	statements := slices.Concat([]statement{{sql: useGenericPlans}, newQuery(scanInto(&readOnly), `SELECT `+isReadOnly)},
-		buildSubscriberQueries(&query, &result), buildEventQueries(query.Events, &result))
+		s.buildSubscriberQueries(&query, &result), buildEventQueries(query.Events, &result))
 	err := s.limits.callers.runWithPermit(ctx, func() error { return s.sendPipeline(ctx, s.cfg.Pool, statements...) })
 	if readOnly {
 		return store.LookupResult{}, s.resetPoolIfReadOnly(errReadOnly)
@@ -24,13 +24,14 @@ func (s *Store) Lookup(ctx context.Context, query store.LookupQuery) (store.Look
 
 // buildSubscriberQueries returns the statements that fill in the Versions, Subscribers and Endpoints
 // of result. Here and below, OFFSET 0 restricts a join to one index lookup for each outer row.
-func buildSubscriberQueries(query *store.LookupQuery, result *store.LookupResult) (statements []statement) {
+func (s *Store) buildSubscriberQueries(query *store.LookupQuery, result *store.LookupResult) (statements []statement) {
 	result.Subscribers, result.Versions = make([][]store.Subscriber, len(query.Topics)), map[string]int64{}
 	topicTenants := mapColumn(query.Topics, func(topic store.Topic) string { return topic.Tenant })
 	endpointTenants, endpointIDs := encodeNames(query.Endpoints)
 	tenants := slices.Concat(topicTenants, endpointTenants)
 	if slices.Sort(tenants); len(tenants) > 0 {
-		statements = append(statements, newQuery(func(row sqlstore.Row) error {
+		// The application's transaction can have another role than New checked, and policies can change.
+		statements = append(statements, s.buildRowSecurityCheck(), newQuery(func(row sqlstore.Row) error {
 			var version store.TenantVersion
 			err := row.Scan(&version.Tenant, &version.Version)
 			result.Versions[version.Tenant] = version.Version

@@ -6,10 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 	"unicode"
 
+	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/hookretry/hookretry/internal/background"
 	"github.com/hookretry/hookretry/store/internal/sqlstore"
 )
 
@@ -46,75 +51,96 @@ func formatTablePrefix(schema string) string {
 	return pgx.Identifier{schema}.Sanitize() + ".hookretry_"
 }
 
-// migrate also resolves Config.Schema, so that the search path of an application's transaction
-// does not matter.
+// migrate brings the schema up to date. While it waits for the tables, it holds no lock and is in no
+// lock's queue, so that the processes which use them do not wait behind it.
 func (s *Store) migrate(ctx context.Context) error {
-	const find = `SELECT coalesce(nullif($1, ''), (SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-		WHERE c.oid = to_regclass('hookretry_schema')), current_schema()::text, ''), current_setting('server_encoding')`
-	var encoding string
-	switch err := s.cfg.Pool.QueryRow(ctx, find, s.cfg.Schema).Scan(&s.cfg.Schema, &encoding); {
-	case err != nil:
-		return err
-	case s.cfg.Schema == "":
-		return errors.New("no schema of the search path exists; set Config.Schema")
-	case encoding != "UTF8" && encoding != "SQL_ASCII":
-		return fmt.Errorf("its encoding is %s, which cannot hold all text; use UTF8", encoding)
-	}
-	s.names = newNameReplacer(s.cfg.Schema)
-
-	// A migration locks every table, so it can be the victim of a deadlock with a running engine.
-	const maxAttempts = 5
-	for attempt := 1; ; attempt++ {
-		if err := s.applyMigrations(ctx); getSQLState(err) != deadlockDetected || attempt == maxAttempts {
+	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond), backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(0))
+	for {
+		isCurrent, err := s.waitForLockHolders(ctx)
+		if isCurrent || err != nil {
 			return err
+		}
+		err = s.applyMigrations(ctx)
+		if state := getSQLState(err); state != lockNotAvailable && state != deadlockDetected {
+			return err
+		}
+		if background.Sleep(ctx, waits.NextBackOff(), nil); ctx.Err() != nil {
+			return fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}
 }
 
+// liftTimeouts exempts a transaction from the limits of its role and database. transaction_timeout exists
+// from PostgreSQL 17 on. The idle timeout ends the transaction of a frozen process.
+const liftTimeouts = `SELECT set_config(name, CASE name WHEN 'idle_in_transaction_session_timeout' THEN '30s' ELSE '0' END, true) FROM pg_settings
+	WHERE name IN ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout', 'jit')`
+
+// withMigrationTransaction rolls back unless body has committed.
+func (s *Store) withMigrationTransaction(ctx context.Context, body func(*pgx.Conn) error) error {
+	return s.cfg.Pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		defer rollBackIfOpen(ctx, conn)
+		if err := conn.Conn().PgConn().Exec(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED; "+liftTimeouts).Close(); err != nil {
+			return err
+		}
+		return body(conn.Conn())
+	})
+}
+
 func (s *Store) applyMigrations(ctx context.Context) error {
 	scripts := loadMigrations()
-	return pgx.BeginTxFunc(ctx, s.cfg.Pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		version, _, err := s.readSchemaVersion(ctx, tx, scripts)
+	return s.withMigrationTransaction(ctx, func(conn *pgx.Conn) error {
+		// Replicas that start together take turns here, before any of them has locked a table.
+		if _, err := conn.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext($1))`, formatTablePrefix(s.cfg.Schema)); err != nil {
+			return err
+		}
+		version, hasSchema, err := s.readSchemaVersion(ctx, conn)
 		if err != nil || version == len(scripts) {
 			return err
 		}
-		const lock = `SELECT set_config('idle_in_transaction_session_timeout', '30s', true), pg_advisory_xact_lock(hashtext($1))`
-		if _, err := tx.Exec(ctx, `SET LOCAL statement_timeout = 0; SET LOCAL jit = off`); err != nil {
+		if version == 1 {
+			if err := s.rejectAttachedObjects(ctx, conn); err != nil {
+				return err
+			}
+		}
+		restoreViewOptions, err := s.saveViewOptions(ctx, conn)
+		if err != nil {
 			return err
 		}
-		if _, err := tx.Exec(ctx, lock, formatTablePrefix(s.cfg.Schema)); err != nil {
-			return err
-		}
-		version, hasSchema, err := s.readSchemaVersion(ctx, tx, scripts)
-		if err != nil || version == len(scripts) {
-			return err
-		}
-		script := s.names.Replace(scripts.BuildScript(version))
+		script := "SET LOCAL lock_timeout = '200ms';\n" + s.names.Replace(scripts.BuildScript(version)) + restoreViewOptions
 		if !hasSchema { // CREATE SCHEMA IF NOT EXISTS needs the right to create one, even if it does.
 			script = "CREATE SCHEMA " + pgx.Identifier{s.cfg.Schema}.Sanitize() + ";\n" + script
 		}
-		if err := tx.Conn().PgConn().Exec(ctx, script).Close(); err != nil {
-			return fmt.Errorf("migrating the schema %q from version %d: %w", s.cfg.Schema, version, err)
+		// The commit is in the same message, so the locks are held for no round trip.
+		if err := conn.PgConn().Exec(ctx, script+"COMMIT").Close(); err != nil {
+			return fmt.Errorf("migrating the schema %q from version %d, which it still has: %w", s.cfg.Schema, version, addErrorDetail(err))
 		}
 		return nil
 	})
 }
 
+// addErrorDetail appends the server's detail, which names the objects that prevent a change.
+func addErrorDetail(err error) error {
+	if serverErr, ok := errors.AsType[*pgconn.PgError](err); ok && serverErr.Detail != "" {
+		return fmt.Errorf("%w: %s", err, serverErr.Detail)
+	}
+	return err
+}
+
 // readSchemaVersion reads the catalogs as tables, since their caches can miss objects created during a lock wait.
-func (s *Store) readSchemaVersion(ctx context.Context, tx pgx.Tx, scripts sqlstore.Migrations) (version int, hasSchema bool, err error) {
+func (s *Store) readSchemaVersion(ctx context.Context, conn *pgx.Conn) (version int, hasSchema bool, err error) {
 	const exists = `SELECT count(n.oid) > 0, count(c.oid) FILTER (WHERE c.relname = 'hookretry_schema') > 0, count(c.oid) > 0
 		FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname IN ('hookretry_schema', 'hookretry_endpoints')
 		WHERE n.nspname = $1`
 	var hasVersionTable, hasTables bool
-	if err = tx.QueryRow(ctx, exists, s.cfg.Schema).Scan(&hasSchema, &hasVersionTable, &hasTables); err == nil && hasVersionTable {
-		err = tx.QueryRow(ctx, s.expandSQL(sqlstore.VersionQuery)).Scan(&version)
+	if err = conn.QueryRow(ctx, exists, s.cfg.Schema).Scan(&hasSchema, &hasVersionTable, &hasTables); err == nil && hasVersionTable {
+		err = conn.QueryRow(ctx, s.expandSQL(sqlstore.VersionQuery)).Scan(&version)
 	}
 	switch {
 	case err != nil:
 	case hasTables && version == 0:
 		err = fmt.Errorf("the table hookretry_schema is missing or empty; %s", incompleteRestoreHint)
 	default:
-		err = scripts.CheckVersion(version, !s.cfg.NoMigrate)
+		err = loadMigrations().CheckVersion(version, !s.cfg.NoMigrate)
 	}
 	if err != nil {
 		err = fmt.Errorf("in the schema %q: %w", s.cfg.Schema, err)

@@ -1,7 +1,6 @@
 package postgres_test
 
 import (
-	"context"
 	cryptorand "crypto/rand"
 	"encoding/binary"
 	"encoding/json"
@@ -28,9 +27,7 @@ var migrationDeliveryCount = flag.Int("migration-deliveries", 0, "time the migra
 
 // createVersion1 restores testdata/v1, and adds deliveries of one event and one attempt each, of which a tenth are pending.
 func createVersion1(t *testing.T, extraCount int) (url string, pool *pgxpool.Pool) {
-	url = server.Schema(t)
-	pool = newPool(t, url+"&default_query_exec_mode=exec")
-	Must(pool.Exec(t.Context(), string(Must(os.ReadFile("../../testdata/v1/sample.sql")))))
+	url, pool = restoreSample(t, 1, "")
 	Must(pool.Exec(t.Context(), fmt.Sprintf(`WITH n AS (SELECT i, int8send(1) || int8send(i) AS key FROM generate_series(1, %d) i),
 		events AS (INSERT INTO hookretry_events SELECT i, key, '', md5(i::text), 't', '', convert_to(repeat(md5(i::text), 8), 'UTF8') FROM n),
 		attempts AS (INSERT INTO hookretry_attempts SELECT 1, i, i, 1, 1, 200, false, key, '', '', '' FROM n)
@@ -128,7 +125,7 @@ func TestMigrationDecodesProgressAndFindsLastAttempt(t *testing.T) {
 
 func TestKilledMigrationLeavesOneWholeVersion(t *testing.T) {
 	const extraCount = 2000
-	hashVersion2 := func(pool *pgxpool.Pool) map[string]string {
+	hashMigrated := func(pool *pgxpool.Pool) map[string]string {
 		hashes := hashSchema(t, pool)
 		delete(hashes, "hookretry_tenants") // Versions are random.
 		return hashes
@@ -144,19 +141,12 @@ func TestKilledMigrationLeavesOneWholeVersion(t *testing.T) {
 	killCount := 0
 	// Each kill comes a random step later than the one before, until a migration commits.
 	for delay := time.Duration(0); ; delay += time.Duration(random.Int64N(int64(maxDelay) / 6)) {
-		result := make(chan error)
-		go func() {
-			s, err := postgres.Open(t.Context(), url+"&application_name="+name)
-			if err == nil {
-				err = s.Close()
-			}
-			result <- err
-		}()
+		result := startOpen(t.Context(), url+"&application_name="+name)
 		time.Sleep(delay)
 		Must(pool.Exec(t.Context(), `SELECT pg_terminate_backend(pid)`+isConnected, name))
 		err := <-result
 		waitUntil(t, pool, `SELECT count(*) = 0`+isConnected, name)
-		if queryValue[int](t, pool, "SELECT max(version) FROM hookretry_schema") == 2 {
+		if queryValue[int](t, pool, "SELECT max(version) FROM hookretry_schema") > 1 {
 			if killCount > 0 {
 				break
 			}
@@ -168,7 +158,7 @@ func TestKilledMigrationLeavesOneWholeVersion(t *testing.T) {
 		RequireEqual(t, fmt.Sprint("version 1 after a kill at ", delay), hashSchema(t, pool), version1)
 	}
 	t.Logf("%d migrations were killed", killCount)
-	RequireEqual(t, "version 2", hashVersion2(pool), hashVersion2(referencePool))
+	RequireEqual(t, "the latest version", hashMigrated(pool), hashMigrated(referencePool))
 }
 
 // listVersion1Writes returns the targets and columns of each statement with which release 0.1.0
@@ -219,15 +209,8 @@ func TestVersion1WritesFailAfterMigrationAndChangeNothing(t *testing.T) {
 
 	// The migration waits for a publish that is in progress, and includes it.
 	RequireNoError(t, execute(0))
-	result := make(chan error)
-	go func() {
-		s, err := postgres.Open(context.WithoutCancel(ctx), url+"&application_name="+name)
-		if err == nil {
-			err = s.Close()
-		}
-		result <- err
-	}()
-	waitUntil(t, pool, "("+countLockWaiters+") = 1", name)
+	result := startOpen(ctx, url+"&application_name="+name)
+	waitUntilPollingForLocks(t, pool, name)
 	Must(conn.Exec(ctx, "COMMIT"))
 	RequireNoError(t, <-result)
 	RequireEqual(t, "deliveries of that publish", queryValue[int](t, pool, "SELECT count(*) FROM hookretry_queue WHERE event_key = 'k'"), 1)

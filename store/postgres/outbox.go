@@ -16,14 +16,14 @@ import (
 // Tx binds publishing to the application's transaction on the same database, for Engine.WithTx. It
 // locks no endpoint, so an open transaction blocks no delivery, and a conflict does not abort it.
 func (s *Store) Tx(tx pgx.Tx) store.Outbox {
-	return txOutbox{func(ctx context.Context, statements ...statement) error {
+	return txOutbox{s, func(ctx context.Context, statements ...statement) error {
 		return s.sendPipeline(ctx, tx, statements...)
 	}}
 }
 
 // SQLTx is Tx for a transaction of database/sql.
 func (s *Store) SQLTx(tx *sql.Tx) store.Outbox {
-	return txOutbox{func(ctx context.Context, statements ...statement) error {
+	return txOutbox{s, func(ctx context.Context, statements ...statement) error {
 		for _, statement := range statements {
 			if err := s.querySQLTx(ctx, tx, statement); err != nil {
 				return err
@@ -34,7 +34,10 @@ func (s *Store) SQLTx(tx *sql.Tx) store.Outbox {
 }
 
 // txOutbox publishes in the application's transaction.
-type txOutbox struct{ execute executor }
+type txOutbox struct {
+	store   *Store
+	execute executor
+}
 
 const (
 	createSavepoint     = `SAVEPOINT hookretry`
@@ -42,20 +45,53 @@ const (
 	releaseSavepoint    = `RELEASE SAVEPOINT hookretry`
 )
 
-// Lookup sets the planner's options only to read events, whose table grows quickly. The rollback to
-// the savepoint restores the application's settings.
 func (o txOutbox) Lookup(ctx context.Context, query store.LookupQuery) (store.LookupResult, error) {
 	var result store.LookupResult
-	statements := buildSubscriberQueries(&query, &result)
+	var isSerializable bool
+	statements := o.store.buildSubscriberQueries(&query, &result)
 	if len(query.Events) > 0 {
-		statements = slices.Concat(statements, []statement{{sql: createSavepoint}, {sql: useGenericPlans}},
-			buildEventQueries(query.Events, &result), []statement{{sql: rollBackToSavepoint}, {sql: releaseSavepoint}})
+		statements = append(statements, newQuery(scanInto(&isSerializable), `SELECT current_setting('transaction_isolation') = 'serializable'`))
 	}
-	err := o.execute(ctx, statements...)
+	if err := o.execute(ctx, statements...); err != nil || len(query.Events) == 0 {
+		return result, err
+	}
+	if isSerializable {
+		if committed, err := o.store.lookUpCommittedEvents(ctx, query.Events); err == nil && len(committed.Events) > 0 {
+			result.Events, result.Deliveries = committed.Events, committed.Deliveries
+			return result, nil
+		}
+	}
+	// The table of events grows quickly, so it needs the planner's options. The rollback restores the application's.
+	err := o.execute(ctx, slices.Concat([]statement{{sql: createSavepoint}, {sql: useGenericPlans}},
+		buildEventQueries(query.Events, &result), []statement{{sql: rollBackToSavepoint}, {sql: releaseSavepoint}})...)
+	return result, err
+}
+
+// lookUpCommittedEvents reads outside a SERIALIZABLE transaction. Inside, the read would lock index pages
+// into which other publishers insert, and PostgreSQL would abort some of them. After an error the caller
+// reads inside after all, so the timeout covers a pooler that has no further connection.
+func (s *Store) lookUpCommittedEvents(ctx context.Context, names []store.Name) (result store.LookupResult, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	pool, err := s.sidePool.open(ctx, s.cfg.Pool)
+	if err != nil {
+		return result, err
+	}
+	var readOnly bool
+	err = s.sendPipeline(ctx, pool, slices.Concat(
+		[]statement{{sql: `BEGIN ISOLATION LEVEL READ COMMITTED`}, {sql: useGenericPlans}, newQuery(scanInto(&readOnly), `SELECT `+isReadOnly)},
+		buildEventQueries(names, &result), []statement{{sql: `COMMIT`}})...)
+	if readOnly {
+		pool.Reset()
+		return store.LookupResult{}, errReadOnly
+	}
 	return result, err
 }
 
 func (o txOutbox) Append(ctx context.Context, publications []store.Publication, expectedVersions []store.TenantVersion) error {
+	if err := rejectGeneratedIDs(ctx, o.execute, publications); err != nil {
+		return err
+	}
 	if isSingleAppend(publications, expectedVersions) {
 		var outcome appendOutcome
 		err := o.execute(ctx, buildSingleAppend(publications, expectedVersions, &outcome))
@@ -64,7 +100,10 @@ func (o txOutbox) Append(ctx context.Context, publications []store.Publication, 
 	if err := o.execute(ctx, statement{sql: createSavepoint}); err != nil {
 		return err
 	}
-	err := o.appendChunks(ctx, publications, expectedVersions)
+	err := appendChunks(ctx, o.execute, publications, expectedVersions)
+	if err == nil {
+		err = o.execute(ctx, statement{sql: releaseSavepoint})
+	}
 	if err == nil {
 		return nil
 	}
@@ -82,19 +121,4 @@ func (o txOutbox) Append(ctx context.Context, publications []store.Publication, 
 		return store.ErrConflict
 	}
 	return err
-}
-
-// appendChunks encodes one chunk at a time, and releases the savepoint if all of them are stored.
-func (o txOutbox) appendChunks(ctx context.Context, publications []store.Publication, expectedVersions []store.TenantVersion) error {
-	for checks := newAppendChecks(publications, expectedVersions); ; checks = newAppendChecks(nil, nil) {
-		var outcome appendOutcome
-		eventCount := countChunkEvents(publications)
-		err := o.execute(ctx, buildBatchAppend(publications[:eventCount], checks, &outcome))
-		if err := cmp.Or(err, outcome.getError()); err != nil {
-			return err
-		}
-		if publications = publications[eventCount:]; len(publications) == 0 {
-			return o.execute(ctx, statement{sql: releaseSavepoint})
-		}
-	}
 }

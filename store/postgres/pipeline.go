@@ -125,10 +125,12 @@ func (t *transaction) flush(ctx context.Context, others ...statement) error {
 	return t.store.sendPipeline(ctx, t.conn, t.buffered...)
 }
 
-// setTimeouts takes lock_timeout as $1. The other two end the transaction of a frozen process, and
+// setTimeouts takes lock_timeout as $1. The other two timeouts end the transaction of a frozen process, and
 // with it the locks that others need.
-const setTimeouts = `, set_config('lock_timeout', $1, true), set_config('idle_in_transaction_session_timeout', '5s', true),
-	set_config('tcp_user_timeout', '5s', true)`
+const (
+	setTimeouts       = `, set_config('lock_timeout', $1, true), set_config('idle_in_transaction_session_timeout', '5s', true)`
+	setTCPUserTimeout = `, set_config('tcp_user_timeout', '5s', true)`
+)
 
 const defaultLockTimeout = "5s"
 
@@ -139,14 +141,10 @@ func (s *Store) runTransaction(ctx context.Context, lockTimeout string, body fun
 		return err
 	}
 	defer conn.Release() // The pool closes a connection that is still in a transaction.
-	defer func() {
-		if pgConn := conn.Conn().PgConn(); pgConn.TxStatus() != 'I' && !pgConn.IsBusy() {
-			_, _ = conn.Exec(ctx, `ROLLBACK`)
-		}
-	}()
+	defer rollBackIfOpen(ctx, conn)
 	t := &transaction{store: s, conn: conn, buffered: make([]statement, 0, 8)}
 	t.queueStatement(`BEGIN ISOLATION LEVEL READ COMMITTED`)
-	t.queueStatement(useGenericPlans+setTimeouts, lockTimeout)
+	t.queueStatement(s.transactionSettings, lockTimeout)
 	if err := body(t); err != nil {
 		return err
 	}
@@ -155,4 +153,10 @@ func (s *Store) runTransaction(ctx context.Context, lockTimeout string, body fun
 	}
 	t.queueStatement(`COMMIT`)
 	return t.flush(ctx, t.afterCommit...)
+}
+
+func rollBackIfOpen(ctx context.Context, conn *pgxpool.Conn) {
+	if pgConn := conn.Conn().PgConn(); pgConn.TxStatus() != 'I' && !pgConn.IsBusy() {
+		_, _ = conn.Exec(ctx, `ROLLBACK`)
+	}
 }

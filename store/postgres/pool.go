@@ -2,6 +2,8 @@ package postgres
 
 import (
 	"context"
+	"errors"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -58,5 +60,36 @@ func (s semaphore) runWithPermit(ctx context.Context, f func() error) error {
 		return f()
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+}
+
+// sidePool is one connection beside Config.Pool, which is opened at its first use. It serves a call that
+// is inside a transaction of the application's, where a wait for Config.Pool could deadlock.
+type sidePool struct {
+	mutex    sync.Mutex
+	pool     *pgxpool.Pool
+	isClosed bool
+}
+
+func (p *sidePool) open(ctx context.Context, main *pgxpool.Pool) (_ *pgxpool.Pool, err error) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if p.isClosed {
+		return nil, errors.New("the PostgreSQL store is closed")
+	}
+	if p.pool == nil {
+		config := main.Config()
+		config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
+		p.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	}
+	return p.pool, err
+}
+
+func (p *sidePool) close() {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.isClosed = true
+	if p.pool != nil {
+		p.pool.Close()
 	}
 }

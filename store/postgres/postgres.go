@@ -48,6 +48,9 @@ type Store struct {
 	limits   poolLimits
 	resets   resetLimiter
 	notifier *notifier
+	sidePool sidePool
+	// transactionSettings is the first statement of each transaction.
+	transactionSettings string
 }
 
 type history = sqlstore.History
@@ -59,7 +62,8 @@ var (
 )
 
 // Open connects to the database at url, and creates and migrates the tables as needed. It is safe
-// for many processes to do so at once.
+// for many processes to do so at once. A migration waits, until ctx ends, for a transaction that is using
+// the tables, such as that of pg_dump, and blocks no other while it does. The server must be PostgreSQL 12 or later.
 func Open(ctx context.Context, url string) (*Store, error) { return New(ctx, Config{URL: url}) }
 
 // New is Open with more options.
@@ -82,19 +86,34 @@ func New(ctx context.Context, cfg Config) (s *Store, err error) {
 	}
 	s = &Store{cfg: cfg, limits: newPoolLimits(int(cfg.Pool.Stat().MaxConns()))}
 	s.history, s.notifier = sqlstore.NewHistory(historyDB{s}), newNotifier(s.sendNotification)
-	if err = s.migrate(ctx); err == nil {
-		err = s.verifySchema(ctx)
-	}
-	if err != nil {
+	if err := s.prepareDatabase(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+func (s *Store) prepareDatabase(ctx context.Context) error {
+	if err := s.inspectServer(ctx); err != nil {
+		return err
+	}
+	// Before the migration, since the version can be a hidden row. After it, since an event trigger can secure a new table.
+	if err := s.sendPipeline(ctx, s.cfg.Pool, s.buildRowSecurityCheck()); err != nil {
+		return err
+	}
+	if err := s.migrate(ctx); err != nil {
+		return err
+	}
+	if err := s.sendPipeline(ctx, s.cfg.Pool, s.buildRowSecurityCheck()); err != nil {
+		return err
+	}
+	return s.verifySchema(ctx)
 }
 
 // Close sends any pending notification, and closes the pool unless that is the application's. Stop
 // the engine first.
 func (s *Store) Close() error {
 	s.notifier.close()
+	s.sidePool.close()
 	if s.cfg.URL != "" {
 		s.cfg.Pool.Close()
 	}

@@ -9,11 +9,13 @@ import (
 
 const incompleteRestoreHint = "the database may have been restored incompletely"
 
-// listRequiredRelations returns the tables, sequences and indexes of the latest schema version, without their prefix.
+// listRequiredRelations returns the tables, sequences and indexes of the latest schema version.
 func listRequiredRelations() []string {
-	return []string{
+	return mapColumn([]string{
 		"schema", "schema_pkey", "endpoint_key_seq", "event_seq",
 		"endpoints", "endpoints_pkey", "endpoints_id_key", "endpoints_by_tenant", "endpoints_disabled", "endpoints_nonzero_epoch",
+		"endpoints_failing", "endpoints_failing_by_tenant", "endpoints_paused",
+		"journal", "journal_pkey", "journal_by_tenant", "sending_pauses", "sending_pauses_pkey",
 		"tenants", "tenants_pkey",
 		"subscriptions", "subscriptions_pkey", "subscriptions_by_endpoint",
 		"endpoint_wakeups", "endpoint_wakeups_by_time", "endpoint_wakeups_by_endpoint",
@@ -22,15 +24,15 @@ func listRequiredRelations() []string {
 		"history", "history_pkey", "history_by_endpoint", "history_by_imported_id",
 		"attempts", "attempts_pkey",
 		"audit", "audit_pkey", "audit_by_tenant", "audit_by_endpoint", "audit_by_hook_due_at",
-	}
+	}, func(name string) string { return "hookretry_" + name })
 }
 
 // verifySchema returns an error that names what is missing, before a call can fail obscurely or
 // store a duplicate. A role that cannot insert events only lists, and needs only SELECT on tables.
 func (s *Store) verifySchema(ctx context.Context) error {
 	const inspect = `WITH relation AS (
-			SELECT 'hookretry_' || r.name AS name, c.oid, c.relkind FROM unnest($2::text[]) r(name)
-			LEFT JOIN pg_class c ON c.relname = ('hookretry_' || r.name)::name AND c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1)
+			SELECT r.name, c.oid, c.relkind FROM unnest($2::text[]) r(name)
+			LEFT JOIN pg_class c ON c.relname = r.name::name AND c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1)
 				AND NOT EXISTS (SELECT FROM pg_index WHERE indexrelid = c.oid AND NOT indisvalid)),
 		role AS (SELECT coalesce(has_table_privilege(oid, 'INSERT'), false) AS is_writer FROM relation WHERE name = 'hookretry_events')
 		SELECT current_user::text, is_writer, array(SELECT name FROM relation WHERE oid IS NULL ORDER BY name),

@@ -13,19 +13,20 @@ const (
 		SELECT (SELECT ctid FROM @queue d` + matchQueueRow + `) FROM unnest($1::bytea[], $2::bigint[]) k(event_key, endpoint_key)))`
 	insertQueueRows = `INSERT INTO @queue (` + queueColumns + `) SELECT ` + deliveryValues + `, unnest($10::bigint[]), unnest($11::bigint[])`
 	// unnest pads the shorter arrays, those of the final attempts, with NULL.
-	insertHistoryRows = `INSERT INTO @history (` + deliveryColumns + `, seq, status, reason,
+	insertHistoryRows = `INSERT INTO @history (` + deliveryColumns + `, seq, status, reason, finished_at,
 			attempt_seq, attempt_number, duration_ns, kind, error, response, attributes)
-		SELECT ` + deliveryValues + `, unnest($10::bigint[]), unnest($11::bigint[]), unnest($12::text[]), unnest($13::bigint[]),
-			unnest($14::bigint[]), unnest($15::bigint[]), unnest($16::text[]), unnest($17::text[]), unnest($18::bytea[]), unnest($19::text[])`
+		SELECT ` + deliveryValues + `, unnest($10::bigint[]), unnest($11::bigint[]), unnest($12::text[]),
+			nullif(unnest($13::bigint[]), ` + zeroTimeMicros + `), unnest($14::bigint[]), unnest($15::bigint[]), unnest($16::bigint[]),
+			unnest($17::text[]), unnest($18::text[]), unnest($19::bytea[]), unnest($20::text[])`
 	insertAttempts = `INSERT INTO @attempts (seq, number, duration_ns, kind, error, response, attributes, event_key, endpoint_key, started_at, status_code, late)
 		SELECT unnest($1::bigint[]), unnest($2::bigint[]), unnest($3::bigint[]), unnest($4::text[]), unnest($5::text[]), unnest($6::bytea[]),
 			unnest($7::text[]), unnest($8::bytea[]), unnest($9::bigint[]), unnest($10::bigint[]), unnest($11::bigint[]), false`
 	updateEndpoints = `WITH wakeups AS (INSERT INTO @endpoint_wakeups (endpoint_key, wake_at)
 			SELECT * FROM unnest($1::bigint[], $9::bigint[]) w(endpoint_key, wake_at) WHERE wake_at <> ` + zeroTimeMicros + `)
 		UPDATE @endpoints e SET epoch = n.epoch, streak = n.streak, in_flight = n.in_flight, disabled = n.disabled, paused = n.paused,
-			responsive = n.responsive, dispatch_state = n.dispatch_state
-		FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::boolean[], $6::boolean[], $7::boolean[], $8::bytea[])
-			n(endpoint_key, epoch, streak, in_flight, disabled, paused, responsive, dispatch_state)
+			responsive = n.responsive, failing = n.failing, dispatch_state = n.dispatch_state
+		FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::boolean[], $6::boolean[], $7::boolean[], $8::bytea[], $10::boolean[])
+			n(endpoint_key, epoch, streak, in_flight, disabled, paused, responsive, dispatch_state, failing)
 		WHERE e.endpoint_key = n.endpoint_key`
 )
 
@@ -54,7 +55,7 @@ func (tx *updateTx) Write(changes store.Changes) error {
 			mapColumn(attempts, func(a *store.Attempt) int64 { return int64(a.StatusCode) }))...)
 	}
 	t.queueAll(writes.Late)
-	t.queueAll(sqlstore.BuildEditAndAuditStatements(&changes))
+	t.queueAll(sqlstore.BuildUnbatchedStatements(&changes))
 	return nil
 }
 
@@ -77,6 +78,7 @@ func encodeEndpoints(records []store.Endpoint) []any {
 			return packed[start:]
 		}),
 		mapColumn(endpoints, func(e *store.Endpoint) int64 { return e.WakeAt.UnixMicro() }),
+		mapColumn(endpoints, func(e *store.Endpoint) bool { return sqlstore.IsFailing(&e.State) }),
 	}
 }
 
@@ -96,6 +98,7 @@ func encodeHistoryRows(rows []sqlstore.HistoryRow) []any {
 		encodeSeqs(deliveries),
 		mapColumn(deliveries, func(d *store.Delivery) int64 { return sqlstore.EncodeStatus(d.State.Status) }),
 		mapColumn(deliveries, func(d *store.Delivery) string { return string(d.State.Reason) }),
+		mapColumn(deliveries, func(d *store.Delivery) int64 { return d.FinishedAt.UnixMicro() }),
 	}, encodeAttemptResults(attempts))
 }
 

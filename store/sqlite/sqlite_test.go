@@ -86,7 +86,7 @@ func TestExportedMigrationsCreateSchema(t *testing.T) {
 	Must(openApplicationDB(t, path).ExecContext(t.Context(), Must(sqlite.Migrations(0))))
 	s := CloseOnCleanup(t, Must(sqlite.OpenExisting(t.Context(), path)))
 	RequireEqual(t, "the first key", Must(s.AddEndpoint(t.Context(), store.Endpoint{ID: "a"}, nil)), 1)
-	RequireEqual(t, "migrations from the present version", Must(sqlite.Migrations(2)), "")
+	RequireEqual(t, "migrations from the present version", Must(sqlite.Migrations(3)), "")
 }
 
 func TestConcurrentOpensSucceed(t *testing.T) {

@@ -95,8 +95,9 @@ func (p *connections) withShortRead(ctx context.Context, read func(*session) err
 	return p.withSlot(ctx, p.shortReaders, read)
 }
 
-// withWriteTransaction runs write at most once, in a transaction that holds the file's write lock.
-func (p *connections) withWriteTransaction(ctx context.Context, write func(*session) error) error {
+// withWriteTransaction runs write at most once, in a transaction that holds the file's write lock, and
+// with each of pragmas in its range.
+func (p *connections) withWriteTransaction(ctx context.Context, write func(*session) error, pragmas ...pragmaRange) error {
 	s, err := p.acquireSlot(ctx, p.writer)
 	if err != nil {
 		return err
@@ -108,6 +109,9 @@ func (p *connections) withWriteTransaction(ctx context.Context, write func(*sess
 	var writeErr error // Kept from retryWhileBusy, which would run write again.
 	err = p.retryWhileBusy(ctx, s, func(c *session) error {
 		if err := p.overrideSharedPragmas(c); err != nil {
+			return err
+		}
+		if err := c.overridePragmas(pragmas); err != nil {
 			return err
 		}
 		if err := c.begin("BEGIN IMMEDIATE"); err != nil {
@@ -136,7 +140,7 @@ func (p *connections) overrideSharedPragmas(c *session) error {
 	if p.dedicated {
 		return nil
 	}
-	return c.overridePragmas()
+	return c.overridePragmas(listWritePragmas())
 }
 
 // isUsedByApplication reports whether the application has a connection of db, on which it may be
@@ -215,7 +219,7 @@ func (p *connections) runOnConnection(ctx context.Context, s *slot, call func(*s
 		}
 	}
 	err = call(s.session)
-	retain = p.dedicated && !s.session.inTransaction && (err == nil || isBusy(err))
+	retain = p.dedicated && !s.session.inTransaction && (err == nil || isBusy(err)) && s.session.restorePragmas() == nil
 	return err
 }
 
@@ -228,8 +232,8 @@ func (p *connections) disconnect(s *slot) error {
 	}
 	defer p.returnCount.Add(1)
 	err := c.closeStatements()
-	if err == nil && !c.inTransaction && c.restoreScript != "" {
-		err = c.execScript(c.restoreScript)
+	if err == nil && !c.inTransaction {
+		err = c.restorePragmas()
 	}
 	if err != nil || c.inTransaction {
 		_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // Closes conn, and returns that error.

@@ -12,7 +12,7 @@ const (
 	// The others have defaults, which saves binding them for most rows.
 	shortQueueColumns   = "event_key, endpoint_key, seq, epoch, due_at, body_bytes"
 	shortHistoryColumns = "status, event_key, endpoint_key, seq, epoch, body_bytes, attempt_count, last_attempt_at, last_status_code, " +
-		"attempt_seq, attempt_number, duration_ns, response, attributes"
+		"attempt_seq, attempt_number, duration_ns, response, attributes, finished_at"
 )
 
 // queueRows collects the arguments of inserts into @queue.
@@ -53,6 +53,7 @@ func (c *session) insertHistoryRows(rows []sqlstore.HistoryRow) error {
 			sqlstore.EncodeStatus(d.State.Status), d.Key.Event[:], int64(d.Key.Endpoint), d.Seq, d.State.Epoch, int64(d.BodyBytes), int64(d.State.Attempts),
 			sqlstore.EncodeNullableTime(d.LastAttemptAt), int64(d.LastStatusCode),
 			attemptSeq, int64(attempt.Number), int64(attempt.Duration), sqlstore.EnsureNonNil(attempt.Response), attempt.Attributes,
+			sqlstore.EncodeNullableTime(d.FinishedAt),
 		}
 		retryState := codec.AppendRetryState([]byte{}, d)
 		if d.State.Reason == "" && d.ImportedID == "" && len(retryState) == 0 && attempt.Kind == "" && attempt.Error == "" {
@@ -61,7 +62,7 @@ func (c *session) insertHistoryRows(rows []sqlstore.HistoryRow) error {
 			full = append(append(full, values[:]...), string(d.State.Reason), d.ImportedID, retryState, attempt.Kind, attempt.Error)
 		}
 	}
-	const insert, shortRow = `INSERT OR FAIL INTO @history (` + shortHistoryColumns, "(?,?,?,?,?,?,?,?,?,?,?,?,?,?"
+	const insert, shortRow = `INSERT OR FAIL INTO @history (` + shortHistoryColumns, "(?,?,?,?,?,?,?,?,?,?,?,?,?,?,?"
 	if err := c.execBatch(batch{prefix: insert + `) VALUES `, row: shortRow + ")"}, short); err != nil {
 		return err
 	}

@@ -9,11 +9,27 @@ import (
 )
 
 // Migrations returns the SQL that migrates a database from schema version from, or 0 for an empty
-// database, to the latest version. New runs the same SQL.
+// database, to the latest version. New runs the same SQL. From version 1, run it with foreign_keys off.
+// It fails, before it changes anything, if it would drop or break an object of the application's.
 func Migrations(from int) (string, error) {
-	script, err := migrations.Load().Export(from)
-	return expandSQL(script), err
+	if _, err := migrations.Load().Export(from); err != nil {
+		return "", err
+	}
+	return expandSQL(buildAttachmentGuard(from) + buildScript(from)), nil
 }
+
+// buildScript returns the SQL from a version that is in range. Version 2 renames tables and columns, for
+// which SQLite resolves every view and trigger in the file. writable_schema makes it skip those that do
+// not resolve.
+func buildScript(from int) string {
+	script := migrations.Load().BuildScript(from)
+	if from >= 2 {
+		return script
+	}
+	return "PRAGMA writable_schema = ON;\n\n" + script + resetWritableSchema + "\n"
+}
+
+const resetWritableSchema = "PRAGMA writable_schema = OFF;"
 
 // migrate checks the schema version before the pragmas, so that it leaves the journal mode of a
 // rejected file unchanged.
@@ -30,6 +46,9 @@ func (s *Store) migrate(ctx context.Context, mayMigrate bool) error {
 		return c.requireCompleteDatabase()
 	}
 	err := s.connections.withShortRead(ctx, func(c *session) error {
+		if err := c.requireSafeVersion(); err != nil {
+			return err
+		}
 		if err := c.withSnapshot(checkSchema); err != nil {
 			return err
 		}
@@ -38,15 +57,22 @@ func (s *Store) migrate(ctx context.Context, mayMigrate bool) error {
 	if err != nil || version == len(scripts) {
 		return err
 	}
+	// DROP TABLE deletes the rows first, which would cascade to the application's. The pragma cannot
+	// change inside a transaction.
+	foreignKeysOff := pragmaRange{name: "foreign_keys", min: 0, max: 0}
 	return s.connections.withWriteTransaction(ctx, func(c *session) error {
 		if err := checkSchema(c); err != nil || version == len(scripts) {
 			return err
 		}
-		if err := c.execScript(scripts.BuildScript(version)); err != nil {
+		if err := c.rejectAttachedObjects(version); err != nil {
+			return err
+		}
+		c.restoreScript += resetWritableSchema
+		if err := c.execScript(buildScript(version)); err != nil {
 			return fmt.Errorf("migrating from schema version %d, which it still has: %w", version, err)
 		}
 		return c.requireCompleteDatabase()
-	})
+	}, foreignKeysOff)
 }
 
 // readSchemaVersion returns 0 for a database that has none of our tables.

@@ -58,7 +58,7 @@ func dumpRows(t *testing.T, db *sql.DB, columns, source string) string {
 	return queryValue[string](t, db, "SELECT coalesce(group_concat(line, char(10)), '') FROM (SELECT "+row+" AS line FROM "+source+" ORDER BY 1)")
 }
 
-// dumpData returns the values that both schema versions hold in plain columns.
+// dumpData returns the values that all schema versions hold in plain columns.
 func dumpData(t *testing.T, db *sql.DB, version int) (tables []string) {
 	for _, table := range [][2][2]string{
 		{
@@ -85,7 +85,7 @@ func dumpData(t *testing.T, db *sql.DB, version int) (tables []string) {
 			{"audit_key, tenant, endpoint_id, action, cause, streak, hook_due_at, hook_attempt_count", "@audit"},
 		},
 	} {
-		tables = append(tables, dumpRows(t, db, table[version-1][0], table[version-1][1]))
+		tables = append(tables, dumpRows(t, db, table[min(version, 2)-1][0], table[min(version, 2)-1][1]))
 	}
 	return tables
 }

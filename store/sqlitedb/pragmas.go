@@ -38,10 +38,10 @@ func readPragma[T int | string](c *session, pragma string) (value T, err error) 
 	return value, err
 }
 
-// overridePragmas moves the write pragmas of a borrowed connection into their ranges, and records
+// overridePragmas moves pragmas of a connection into their ranges, and records
 // in c.restoreScript how to undo that. Pragmas are per connection, so one check in New is not enough.
-func (c *session) overridePragmas() error {
-	for _, pragma := range listWritePragmas() {
+func (c *session) overridePragmas(pragmas []pragmaRange) error {
+	for _, pragma := range pragmas {
 		current, err := readPragma[int](c, pragma.name)
 		if err != nil {
 			return err
@@ -54,6 +54,17 @@ func (c *session) overridePragmas() error {
 		}
 	}
 	return nil
+}
+
+func (c *session) restorePragmas() error {
+	if c.restoreScript == "" {
+		return nil
+	}
+	err := c.execScript(c.restoreScript)
+	if err == nil {
+		c.restoreScript = ""
+	}
+	return err
 }
 
 // requireDurability returns an error if the database's settings can lose data, or can make the

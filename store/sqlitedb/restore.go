@@ -10,6 +10,7 @@ import (
 // requiredSchemaObjects are the tables and indexes of the latest schema version, without their prefix.
 const requiredSchemaObjects = `schema tenants attempts
 	endpoints endpoints_by_id endpoints_by_tenant endpoints_disabled endpoints_nonzero_epoch
+	endpoints_failing endpoints_failing_by_tenant endpoints_paused journal journal_by_tenant sending_pauses
 	subscriptions subscriptions_by_endpoint endpoint_wakeups endpoint_wakeups_by_time
 	events events_by_key events_by_id events_by_tenant
 	queue queue_by_due queue_by_imported_id history history_by_endpoint history_by_imported_id

@@ -9,6 +9,15 @@ import (
 	"github.com/hookretry/hookretry/store"
 )
 
+func TestVersionsWithTheWALResetBugAreRefused(t *testing.T) {
+	for _, version := range []string{"3.9.9", "3.44.5", "3.45.1", "3.49.9", "3.50.6", "3.51.2"} {
+		requireErrorContains(t, checkVersion(version), "SQLite "+version+", whose WAL-reset bug")
+	}
+	for _, version := range []string{"3.44.6", "3.50.7", "3.51.3", "3.52.0", "3.100.0", "4.0.0"} {
+		requireNoError(t, checkVersion(version))
+	}
+}
+
 func TestRequiredSchemaObjectsMatchMigrations(t *testing.T) {
 	db := openStore(t, newPath(t), shared).connections.db
 	created := queryValue[string](t, db, `SELECT group_concat(replace(name, '@', ''), ' ') FROM sqlite_schema WHERE name GLOB '@*' AND type <> 'view'`)

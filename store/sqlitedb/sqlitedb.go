@@ -44,9 +44,9 @@ type history = sqlstore.History
 var _ store.Store = (*Store)(nil)
 
 // New checks the pragmas of cfg.DB, and creates and migrates the tables as needed. It fails for an
-// in-memory database, a journal_mode other than WAL, and synchronous=OFF. It also fails for
-// busy_timeout=0 unless MaxOpenConns is 1, because the store's transactions would then make the
-// application's writes fail.
+// in-memory database, a SQLite before 3.51.3 that lacks the fix of its WAL-reset bug, a journal_mode
+// other than WAL, and synchronous=OFF. It also fails for busy_timeout=0 unless MaxOpenConns is 1,
+// because the store's transactions would then make the application's writes fail.
 func New(ctx context.Context, cfg Config) (*Store, error) {
 	if cfg.DB == nil {
 		return nil, errors.New("hookretry: sqlitedb.Config.DB is nil")

@@ -103,7 +103,7 @@ func (t *tx) Write(changes store.Changes) error {
 		err = t.session.writeDeliveries(sqlstore.PlanDeliveryWrites(&changes))
 	}
 	if err == nil {
-		err = t.session.execAll(sqlstore.BuildEditAndAuditStatements(&changes))
+		err = t.session.execAll(sqlstore.BuildUnbatchedStatements(&changes))
 	}
 	t.writeErr = errors.Join(t.writeErr, err)
 	return err
@@ -116,8 +116,8 @@ func (t *tx) updateEndpoints(endpoints []store.Endpoint) error {
 		t.wakeTimes[endpoint.Key] = wakeTimeChange{t.wakeTimes[endpoint.Key].stored, endpoint.WakeAt}
 		dispatchState = codec.AppendDispatchState(dispatchState[:0], endpoint)
 		_, err := t.session.exec(
-			`UPDATE @endpoints SET responsive = ?, disabled = ?, paused = ?, epoch = ?, streak = ?, in_flight = ?, dispatch_state = ? WHERE endpoint_key = ?`,
-			endpoint.Dispatch.Responsive, state.Disabled, state.Paused, state.Epoch, int64(state.Streak), int64(len(endpoint.Dispatch.Claims)),
+			`UPDATE @endpoints SET responsive = ?, disabled = ?, paused = ?, failing = ?, epoch = ?, streak = ?, in_flight = ?, dispatch_state = ? WHERE endpoint_key = ?`,
+			endpoint.Dispatch.Responsive, state.Disabled, state.Paused, sqlstore.IsFailing(state), state.Epoch, int64(state.Streak), int64(len(endpoint.Dispatch.Claims)),
 			dispatchState, int64(endpoint.Key))
 		if err != nil {
 			return err

@@ -161,7 +161,7 @@ func testPruneSkipsReadEvents(f *fixture) {
 		delivery := f.publishDelivery(key, newTime(1))
 		f.finishDeliveries(1, delivery)
 		isReopened := false
-		runConcurrently(func() { requireValue(f.store.Prune(f.ctx, newFullRange())) }, func() {
+		runConcurrently(func() { requireValue(f.store.Prune(f.ctx, newPruneQuery(newFullRange()))) }, func() {
 			requireNoError(f.tryUpdate(selectKeys(key), func(tx store.Tx, locked []store.Endpoint) {
 				if isReopened = len(locked) == 1 && len(requireValue(tx.GetDeliveries([]store.DeliveryKey{delivery.Key}))) == 1; isReopened {
 					runtime.Gosched()

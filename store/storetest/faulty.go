@@ -84,8 +84,13 @@ func (f Faulty) CompareAndSwapHookState(ctx context.Context, key store.Key, old,
 }
 
 // Prune implements store.Store.
-func (f Faulty) Prune(ctx context.Context, keys store.KeyRange) (store.PruneResult, error) {
-	return interceptCall(ctx, f, "Prune", func() (store.PruneResult, error) { return f.Store.Prune(ctx, keys) })
+func (f Faulty) Prune(ctx context.Context, query store.PruneQuery) (store.PruneResult, error) {
+	return interceptCall(ctx, f, "Prune", func() (store.PruneResult, error) { return f.Store.Prune(ctx, query) })
+}
+
+// PruneEndpoints implements store.Store.
+func (f Faulty) PruneEndpoints(ctx context.Context, tenant *string, limit int) (int, error) {
+	return interceptCall(ctx, f, "PruneEndpoints", func() (int, error) { return f.Store.PruneEndpoints(ctx, tenant, limit) })
 }
 
 // PurgeTenant implements store.Store.

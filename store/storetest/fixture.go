@@ -112,6 +112,10 @@ func (f *fixture) listAudit() []store.Audit {
 	return requireValue(f.store.ListAudit(f.ctx, store.AuditQuery{KeyRange: newFullRange()}))
 }
 
+func (f *fixture) listJournal() []store.JournalEntry {
+	return requireValue(f.store.ListJournal(f.ctx, store.JournalQuery{KeyRange: newFullRange()}))
+}
+
 func (f *fixture) listAttempts(key store.DeliveryKey) []store.Attempt {
 	return requireValue(f.store.ListAttempts(f.ctx, key))
 }
@@ -185,6 +189,7 @@ func (f *fixture) finishDeliveries(attemptCount int, deliveries ...store.Deliver
 
 func withFinalStatus(delivery store.Delivery, status store.Status) store.Delivery {
 	delivery.State = store.DeliveryState{Status: status, Epoch: delivery.State.Epoch, Attempts: 1}
+	delivery.FinishedAt = newTime(7)
 	if status == store.StatusFailed {
 		delivery.State.Reason = "reason"
 	}
@@ -199,6 +204,10 @@ func newAuditEntry(number int, tenant, endpointID string, due time.Time) store.A
 	return store.Audit{
 		Key: store.NewKey(newTime(number), 0), Tenant: tenant, EndpointID: endpointID, Action: "action", Cause: "cause", Hook: store.HookState{Due: due},
 	}
+}
+
+func newJournalEntry(number int, tenant string) store.JournalEntry {
+	return store.JournalEntry{Key: store.NewKey(newTime(number), uint64(tenant[0])), Tenant: tenant, EndpointID: "a", Action: "action"}
 }
 
 func newQueueRead(endpoint store.EndpointKey) store.QueueRead {

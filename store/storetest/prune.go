@@ -8,10 +8,15 @@ import (
 	"github.com/hookretry/hookretry/store"
 )
 
+// newPruneQuery returns a query under which every finished event is expired.
+func newPruneQuery(keys store.KeyRange) store.PruneQuery {
+	return store.PruneQuery{KeyRange: keys, IsExpired: func(store.FinishedEvent) bool { return true }}
+}
+
 // pruneAll calls Prune until it is done, passes each result to checkStep, and returns the sum of the counts.
 func (f *fixture) pruneAll(keys store.KeyRange, checkStep func(store.PruneResult)) (total store.PruneResult) {
 	for range largeLimit {
-		step := requireValue(f.store.Prune(f.ctx, keys))
+		step := requireValue(f.store.Prune(f.ctx, newPruneQuery(keys)))
 		checkStep(step)
 		total.Events, total.Deliveries, total.Audit = total.Events+step.Events, total.Deliveries+step.Deliveries, total.Audit+step.Audit
 		if step.Done {
@@ -44,19 +49,70 @@ func testPruneScope(f *fixture) {
 		newAuditEntry(9, tenant, "a", time.Time{}), newAuditEntry(2, otherTenant, "other", time.Time{}),
 		newAuditEntry(1, tenant, "a", newTime(1)), newAuditEntry(-1, tenant, "a", time.Time{}),
 	}
-	f.writeChanges(store.Changes{Audit: entries}, a)
+	entries[2].Key = removed.Event.Key.Next()
+	inRange := newAuditEntry(0, tenant, "a", time.Time{})
+	inRange.Key = removed.Event.Key
+	journal := []store.JournalEntry{newJournalEntry(9, tenant), newJournalEntry(2, otherTenant), newJournalEntry(-1, tenant)}
+	f.writeChanges(store.Changes{Audit: append([]store.Audit{inRange}, entries...), Journal: append([]store.JournalEntry{newJournalEntry(2, tenant)}, journal...)}, a)
 
 	keys := store.KeyRange{Tenant: new(tenant), From: removed.Event.Key, To: atRangeEnd.Event.Key, Limit: largeLimit}
 	assertEqual("rows removed for one tenant", f.pruneAll(keys, func(store.PruneResult) {}), store.PruneResult{Events: 2, Deliveries: 2, Audit: 1})
 	assertEqual("events", f.listEvents(), []store.Event{events[0], events[2], events[3], events[5]})
 	assertEqual("deliveries", convertEach(f.listDeliveries(), getDeliveryKey), convertEach(deliveries[2:], getDeliveryKey))
 	assertEqual("attempts of a kept delivery", len(f.listAttempts(deliveries[2].Key)), 2)
-	assertEqual("audit entries", f.listAudit(), entries[:3])
+	assertEqual("audit entries", f.listAudit(), entries)
+	assertEqual("journal entries", f.listJournal(), journal)
 
-	assertEqual("rows removed for all tenants", f.pruneAll(newFullRange(), func(store.PruneResult) {}), store.PruneResult{Events: 3, Deliveries: 1, Audit: 2})
+	assertEqual("rows removed for all tenants", f.pruneAll(newFullRange(), func(store.PruneResult) {}), store.PruneResult{Events: 3, Deliveries: 1, Audit: 3})
+	assertEqual("journal entries after all tenants", f.listJournal(), nil)
 	assertEqual("events after all tenants", f.listEvents(), events[2:3])
 	f.publish(removed) // Its key and its id are free again.
 	assertEqual("attempts under a key that was pruned", f.listAttempts(deliveries[0].Key), nil)
+}
+
+func testPruneAsksForEachFinishedEvent(f *fixture) {
+	a, b := f.addEndpoint(tenant, "a"), f.addEndpoint(tenant, "b")
+	kept, expired, pending := f.newPublication(tenant, newTime(1), a, b), f.newPublication(tenant, newTime(1), a), f.newPublication(tenant, newTime(1), a)
+	withoutDeliveries := f.newPublication(tenant, newTime(1))
+	kept.Event.Attributes = "attributes" + specialText
+	events, deliveries := f.publish(kept, expired, pending, withoutDeliveries)
+	finished := []store.Delivery{
+		withFinalStatus(deliveries[0], store.StatusFailed), withFinalStatus(deliveries[1], store.StatusSucceeded), withFinalStatus(deliveries[2], store.StatusFailed),
+	}
+	finished[0].FinishedAt, finished[1].FinishedAt = newTime(20), newTime(30)
+	finished[2].FinishedAt, finished[2].LastAttemptAt = time.Time{}, newTime(10)
+	f.writeChanges(store.Changes{Deliveries: finished, Audit: []store.Audit{newAuditEntry(1, tenant, "a", newTime(1))}}, a, b)
+
+	var asked []store.FinishedEvent
+	result := requireValue(f.store.Prune(f.ctx, store.PruneQuery{KeyRange: newFullRange(), IsExpired: func(event store.FinishedEvent) bool {
+		asked = append(asked, event)
+		return event.Key != kept.Event.Key
+	}}))
+	assertSameElements("the events passed to IsExpired", asked,
+		store.FinishedEvent{Key: kept.Event.Key, Attributes: kept.Event.Attributes, FinishedAt: newTime(30)},
+		store.FinishedEvent{Key: expired.Event.Key, FinishedAt: newTime(10)}, store.FinishedEvent{Key: withoutDeliveries.Event.Key})
+	assertEqual("the result", result, store.PruneResult{Events: 2, Deliveries: 1, Kept: 3, Next: store.MaxKey(), Done: true})
+	assertEqual("events", f.listEvents(), []store.Event{events[0], events[2]})
+	assertEqual("deliveries", f.listDeliveries(), []store.Delivery{finished[0], finished[1], deliveries[3]})
+}
+
+func testPruneEndpoints(f *fixture) {
+	live, withDelivery := f.addEndpoint(tenant, "live"), f.addEndpoint(tenant, "with delivery")
+	other, a, b := f.addEndpoint(otherTenant, "other"), f.addEndpoint(tenant, "a"), f.addEndpoint(tenant, "b")
+	f.finishDeliveries(1, f.publishDelivery(withDelivery, newTime(1)))
+	for _, key := range []store.EndpointKey{withDelivery, other, a, b} {
+		f.deleteEndpoint(key)
+	}
+	f.changeEndpoint(a, func(row *store.Endpoint) { row.WakeAt = newTime(1) })
+	for _, expected := range []int{1, 1, 0} {
+		assertEqual("endpoints removed for one tenant with limit 1", requireValue(f.store.PruneEndpoints(f.ctx, new(tenant), 1)), expected)
+	}
+	assertEqual("wakeups", f.listWakeups(), nil)
+	assertEqual("endpoints removed for all tenants", requireValue(f.store.PruneEndpoints(f.ctx, nil, largeLimit)), 1)
+	requireNoError(f.tryUpdate(selectKeys(live, withDelivery, other, a, b), func(_ store.Tx, locked []store.Endpoint) {
+		assertSameElements("remaining rows", convertEach(locked, func(row store.Endpoint) store.EndpointKey { return row.Key }), live, withDelivery)
+	}))
+	assertTrue(f.addEndpoint(tenant, "new") > b, "AddEndpoint reused the key of a pruned endpoint")
 }
 
 func testPruneBounds(f *fixture) {
@@ -158,7 +214,11 @@ func testPurgeTenant(f *fixture) {
 	for i := range 2*maxRows + 1 {
 		entries = append(entries, newAuditEntry(i+1, otherTenant, "a", []time.Time{{}, newTime(1)}[i%2]))
 	}
-	f.writeChanges(store.Changes{Audit: entries}, a)
+	var journal []store.JournalEntry
+	for i := range 3 * maxRows {
+		journal = append(journal, newJournalEntry(i, otherTenant))
+	}
+	f.writeChanges(store.Changes{Audit: entries, Journal: journal}, a)
 	f.deleteEndpoint(a)
 	before := f.takeSnapshot()
 	_, err := f.store.PurgeTenant(f.ctx, otherTenant, maxRows)

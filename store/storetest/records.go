@@ -28,8 +28,10 @@ func newFullEndpoint(n int) store.Endpoint {
 				{Number: number + 1, Event: store.NewKey(newTime(-n), 8), Stake: store.Stake{Epoch: number - 1, AtRisk: true}, Start: newTime(n + 8), Expires: newTime(farFuture)},
 			},
 			LastClaim: number + 2, LastAudit: number + 3, RateLimitTime: newTime(n + 9), Responsive: n%2 == 1,
-			QueueCursor:   store.QueuePosition{Due: newTime(n + 10), Seq: number + 4},
-			Activity:      store.Activity{LastSuccessAt: newTime(n + 11), LastFailureAt: newTime(n + 12)},
+			QueueCursor: store.QueuePosition{Due: newTime(n + 10), Seq: number + 4},
+			Activity:    store.Activity{LastSuccessAt: newTime(n + 11), LastFailureAt: newTime(n + 12)},
+			LastJournal: number + 5, LastDisableEpoch: number, LastDisable: store.Transition{At: newTime(n + 13), Cause: "disable" + specialText},
+			LastPause: store.Transition{At: newTime(n + 14), Cause: "pause"}, LastResume: store.Transition{At: newTime(n + 15), Cause: "resume"},
 			UnknownFields: "unknown" + specialText,
 		},
 	}
@@ -46,7 +48,7 @@ func testEndpointRoundTrip(f *fixture) {
 	expected.Key = requireValue(f.store.AddEndpoint(f.ctx, given, nil))
 	assertEqual("wakeups after AddEndpoint", f.listWakeups(), nil)
 	for _, next := range []store.Endpoint{newFullEndpoint(2), {State: store.EndpointState{Epoch: largeNumber + 2}, Dispatch: store.DispatchState{
-		LastClaim: 2 * largeNumber, LastAudit: 2 * largeNumber,
+		LastClaim: 2 * largeNumber, LastAudit: 2 * largeNumber, LastJournal: 2 * largeNumber,
 	}}} {
 		assertEqual("the listed endpoint", f.getEndpoint(expected.ID), expected)
 		f.changeEndpoint(expected.Key, func(row *store.Endpoint) {
@@ -181,6 +183,20 @@ func testAuditRoundTrip(f *fixture) {
 	assertEqual("audit entries", f.listAudit(), entries)
 }
 
+func testJournalRoundTrip(f *fixture) {
+	entries := []store.JournalEntry{{
+		Key: store.NewKey(newTime(2), math.MaxUint64), Tenant: "tenant" + specialText, EndpointID: "id" + specialText, Action: "action" + specialText,
+		Delivery: store.DeliveryKey{Event: store.NewKey(newTime(-1), 3), Endpoint: largeNumber}, Detail: "detail" + specialText,
+	}, newJournalEntry(1, tenant), newJournalEntry(0, tenant), newJournalEntry(-1, tenant)}
+	f.writeChanges(store.Changes{Journal: entries})
+	err := f.tryUpdate(selectKeys(), func(tx store.Tx, _ []store.Endpoint) { requireNoError(tx.Write(store.Changes{Journal: entries[:1]})) })
+	assertTrue(err != nil, "Update with a journal key that exists returned nil")
+	assertEqual("journal entries", f.listJournal(), entries)
+	query := store.JournalQuery{KeyRange: store.KeyRange{Tenant: new(tenant), From: entries[2].Key, To: store.MaxKey(), Limit: 1}}
+	assertEqual("a page of one tenant", requireValue(f.store.ListJournal(f.ctx, query)), entries[1:2])
+	assertEqual("their count", requireValue(f.store.CountRows(f.ctx, query)), 2)
+}
+
 func testSlicesAreCopied(f *fixture) {
 	given, types := newFullEndpoint(1), []string{"type"}
 	given.Tenant = tenant
@@ -241,6 +257,7 @@ type snapshot struct {
 	Deliveries []store.Delivery
 	Attempts   [][]store.Attempt
 	Audit      []store.Audit
+	Journal    []store.JournalEntry
 	Wakeups    []store.Wakeup
 	Version    int64
 }
@@ -249,6 +266,6 @@ func (f *fixture) takeSnapshot() snapshot {
 	deliveries := f.listDeliveries()
 	return snapshot{
 		requireValue(f.store.ListEndpoints(f.ctx, store.EndpointQuery{Limit: largeLimit})), f.listEvents(), deliveries,
-		convertEach(convertEach(deliveries, getDeliveryKey), f.listAttempts), f.listAudit(), f.listWakeups(), f.getVersion(tenant),
+		convertEach(convertEach(deliveries, getDeliveryKey), f.listAttempts), f.listAudit(), f.listJournal(), f.listWakeups(), f.getVersion(tenant),
 	}
 }

@@ -41,6 +41,7 @@ func listCases() []testCase {
 		{"a delivery keeps every field", testDeliveryRoundTrip},
 		{"an attempt keeps every field, and a duplicate Late attempt is ignored", testAttemptRoundTrip},
 		{"an audit entry keeps every field, and its key is unique", testAuditRoundTrip},
+		{"a journal entry keeps every field, and its key is unique", testJournalRoundTrip},
 		{"no slice is shared with a caller", testSlicesAreCopied},
 		{"an ended context stores nothing", testEndedContext},
 
@@ -68,6 +69,8 @@ func listCases() []testCase {
 		{"the backlog omits stale deliveries and deleted endpoints", testBacklog},
 
 		{"Prune removes only finished history in its range", testPruneScope},
+		{"Prune keeps the finished events that IsExpired refuses", testPruneAsksForEachFinishedEvent},
+		{"PruneEndpoints removes the deleted endpoints that have no delivery", testPruneEndpoints},
 		{"Prune is bounded by Limit", testPruneBounds},
 		{"Purge is bounded by maxRows", testPurge},
 		{"PurgeTenant removes every record of one tenant, in bounded steps", testPurgeTenant},

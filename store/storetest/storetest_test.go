@@ -135,9 +135,9 @@ func (s losesWakeTime) Append(ctx context.Context, publications []store.Publicat
 
 type ignoresLimits struct{ store.Store }
 
-func (s ignoresLimits) Prune(ctx context.Context, keys store.KeyRange) (store.PruneResult, error) {
-	keys.Limit = largeLimit
-	return s.Store.Prune(ctx, keys)
+func (s ignoresLimits) Prune(ctx context.Context, query store.PruneQuery) (store.PruneResult, error) {
+	query.Limit = largeLimit
+	return s.Store.Prune(ctx, query)
 }
 
 func (s ignoresLimits) PurgeTenant(ctx context.Context, tenant string, _ int) (bool, error) {
@@ -213,7 +213,8 @@ func TestFaultyInterceptsCallsByMethodName(t *testing.T) {
 	for method, err := range map[string]error{
 		"AddEndpoint": getError(faulty.AddEndpoint(ctx, store.Endpoint{}, nil)), "Lookup": getError(faulty.Lookup(ctx, store.LookupQuery{})),
 		"Append": faulty.Append(ctx, nil, nil), "Update": faulty.Update(ctx, store.Selection{}, nil), "ListWakeups": wakeupsErr,
-		"GetNextPendingAudit": auditErr, "Prune": getError(faulty.Prune(ctx, store.KeyRange{})), "PurgeTenant": getError(faulty.PurgeTenant(ctx, "", 1)),
+		"GetNextPendingAudit": auditErr, "Prune": getError(faulty.Prune(ctx, store.PruneQuery{})), "PruneEndpoints": getError(faulty.PruneEndpoints(ctx, nil, 1)),
+		"PurgeTenant":             getError(faulty.PurgeTenant(ctx, "", 1)),
 		"CompareAndSwapHookState": getError(faulty.CompareAndSwapHookState(ctx, store.Key{}, store.HookState{}, store.HookState{})),
 	} {
 		if err == nil || err.Error() != method {

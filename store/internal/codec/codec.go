@@ -71,6 +71,11 @@ func AppendDispatchState(packed []byte, endpoint *store.Endpoint) []byte {
 	for hour := range hourCount {
 		packed = appendVarints(packed, int64(activity.Succeeded[hour]), int64(activity.Failed[hour]))
 	}
+	packed = appendVarints(packed, d.LastJournal, d.LastDisableEpoch)
+	for _, transition := range [...]*store.Transition{&d.LastDisable, &d.LastPause, &d.LastResume} {
+		packed = appendVarints(packed, encodeTime(transition.At), int64(len(transition.Cause)))
+		packed = append(packed, transition.Cause...)
+	}
 	return append(packed, d.UnknownFields...)
 }
 
@@ -101,6 +106,12 @@ func DecodeDispatchState(endpoint *store.Endpoint, packed []byte) error {
 	d.Activity.LastSuccessAt, d.Activity.LastFailureAt = r.readTime(time.Time{}), r.readTime(time.Time{})
 	for hour := range r.readCount(store.ActivityHours) {
 		d.Activity.Succeeded[hour], d.Activity.Failed[hour] = uint32(r.readVarint()), uint32(r.readVarint())
+	}
+	d.LastJournal = r.readVarint()
+	d.LastDisableEpoch = r.readVarint()
+	for _, transition := range [...]*store.Transition{&d.LastDisable, &d.LastPause, &d.LastResume} {
+		transition.At = r.readTime(time.Time{})
+		transition.Cause = r.readString()
 	}
 	d.UnknownFields = string(r.rest)
 	return r.err
@@ -196,6 +207,17 @@ func (r *reader) readTime(base time.Time) time.Time {
 		return DecodeTime(base.UnixMicro() + distance)
 	}
 	return base
+}
+
+func (r *reader) readString() string {
+	byteCount := r.readVarint()
+	if byteCount < 0 || byteCount > int64(len(r.rest)) {
+		r.markCorrupt()
+		return ""
+	}
+	text := string(r.rest[:byteCount])
+	r.rest = r.rest[byteCount:]
+	return text
 }
 
 func (r *reader) readKey() (key store.Key) {

@@ -35,6 +35,10 @@ func drawEndpoint(random *rand.Rand) store.Endpoint {
 		LastClaim: random.Int64(), LastAudit: drawInteger(random), RateLimitTime: drawTime(random), Responsive: random.IntN(2) == 0,
 		QueueCursor: drawPosition(), Activity: store.Activity{LastSuccessAt: drawTime(random), LastFailureAt: drawTime(random)},
 	}
+	dispatch.LastJournal, dispatch.LastDisableEpoch = random.Int64(), drawInteger(random)
+	for _, transition := range []*store.Transition{&dispatch.LastDisable, &dispatch.LastPause, &dispatch.LastResume} {
+		*transition = store.Transition{At: drawTime(random), Cause: strings.Repeat("é", random.IntN(100))}
+	}
 	for range random.IntN(4) {
 		dispatch.Claims = append(dispatch.Claims, store.Claim{
 			Number: random.Int64(), Event: store.NewKey(drawTime(random), random.Uint64()), Position: drawPosition(), Token: random.Uint64(),

@@ -14,6 +14,10 @@ const (
 	largeBytes = 16 * store.PruneBytesPerRow
 )
 
+func newPruneQuery(keys store.KeyRange) store.PruneQuery {
+	return store.PruneQuery{KeyRange: keys, IsExpired: func(store.FinishedEvent) bool { return true }}
+}
+
 // sumWeight returns the rows that are subject to maxRows, with their bytes converted to rows.
 func (db database) sumWeight() int {
 	return db.queryInteger(fmt.Sprintf(`SELECT CAST((SELECT count(*) FROM @queue) + (SELECT count(*) FROM @endpoints) +
@@ -72,7 +76,7 @@ func TestPruneStepsAreBoundedAndKeepEventsWithPendingDeliveries(t *testing.T) {
 		db.insertDeliveries(interval{123, 123}, interval{151, 151}, stale, 0)
 		keys, total := store.KeyRange{To: store.MaxKey(), Limit: maxRows}, store.PruneResult{}
 		requireBoundedSteps(t, db, func() bool {
-			result, err := db.store.Prune(t.Context(), keys)
+			result, err := db.store.Prune(t.Context(), newPruneQuery(keys))
 			requireNoError(t, err)
 			total.Events, total.Deliveries, total.Audit = total.Events+result.Events, total.Deliveries+result.Deliveries, total.Audit+result.Audit
 			keys.From = result.Next
@@ -99,11 +103,11 @@ func TestPruneOnPostgresSkipsAnEventThatIsBeingRedelivered(t *testing.T) {
 	requireNoError(t, other.Update(ctx, store.Selection{Keys: []store.EndpointKey{1}}, func(tx store.Tx, _ []store.Endpoint) error {
 		deliveries, err := tx.GetDeliveries([]store.DeliveryKey{{Event: newKey(1), Endpoint: 1}})
 		requireNoError(t, err)
-		requireNoError(t, getError(db.store.Prune(ctx, all)))
+		requireNoError(t, getError(db.store.Prune(ctx, newPruneQuery(all))))
 		deliveries[0].State = store.DeliveryState{Status: store.StatusPending, Due: newKey(1).Time()}
 		return tx.Write(store.Changes{Reopened: deliveries})
 	}))
-	requireNoError(t, getError(db.store.Prune(ctx, all)))
+	requireNoError(t, getError(db.store.Prune(ctx, newPruneQuery(all))))
 	requireRowCounts(t, db, map[string]int{"@endpoints": 2, "@events": 1, "@queue": 1, "@history": 1, "@attempts": 1})
 }
 
@@ -136,7 +140,7 @@ func TestRemovalCostIsFlatBesideOtherRows(t *testing.T) {
 			db.insertSample(tenant, smallSample, endpoint)
 			db.exec(fmt.Sprintf("UPDATE @endpoints SET id = NULL WHERE endpoint_key = %d", endpoint))
 			before := db.countReads()
-			result, err := db.store.Prune(t.Context(), store.KeyRange{Tenant: &tenant, To: store.MaxKey(), Limit: maxRows})
+			result, err := db.store.Prune(t.Context(), newPruneQuery(store.KeyRange{Tenant: &tenant, To: store.MaxKey(), Limit: maxRows}))
 			requireNoError(t, err)
 			afterPrune := db.countReads()
 			done, err := db.store.PurgeTenant(t.Context(), tenant, maxRows)

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"strconv"
 
@@ -44,6 +45,15 @@ func (b *builder) filterKeys(column string, keys []store.Key) string {
 	packed, size := b.bindArgument(slices.Concat(encodeKeys(keys)...)), strconv.Itoa(len(store.Key{}))
 	return " AND " + column + " IN (WITH RECURSIVE offsets (i) AS (SELECT 1 UNION ALL SELECT i + " + size + " FROM offsets LIMIT " +
 		b.bindArgument(len(keys)) + ") SELECT substr(" + packed + ", i, " + size + ") FROM offsets)"
+}
+
+// filterIntegers is filterKeys for integers.
+func (b *builder) filterIntegers(column string, values []int64) string {
+	if b.dialect == PostgreSQL {
+		return " AND " + column + " = ANY(CAST(" + b.bindArgument(values) + " AS bigint[]))"
+	}
+	list, _ := json.Marshal(values) // Integers always encode.
+	return " AND " + column + " IN (SELECT value FROM json_each(" + b.bindArgument(string(list)) + "))"
 }
 
 // bindKeyArray is for PostgreSQL.

@@ -5,7 +5,7 @@ import (
 )
 
 // Querier runs statements. Their arguments are int, int64, bool, string, []byte or nil, and on
-// PostgreSQL also [][]byte.
+// PostgreSQL also [][]byte and []int64.
 type Querier interface {
 	// Query calls row for each row of the result.
 	Query(ctx context.Context, sql string, args []any, row func(Row) error) error

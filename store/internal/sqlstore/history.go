@@ -98,10 +98,33 @@ func (h History) ListAudit(ctx context.Context, query store.AuditQuery) ([]store
 
 func (b *builder) buildAuditSource(query store.AuditQuery) string {
 	if query.EndpointID == "" {
-		return b.buildTenantSource("@audit", "a", query.Tenant) + b.filterRange("audit_key", query.KeyRange)
+		return b.buildLogSource(auditLog, query.KeyRange)
 	}
 	return " FROM @audit" + b.buildIndexHint("@audit_by_endpoint") + " WHERE endpoint_id = " + b.bindArgument(query.EndpointID) +
 		b.filterRange("audit_key", query.KeyRange) + b.filterTenant(disableIndex("tenant"), query.Tenant)
+}
+
+// ListJournal implements store.History.
+func (h History) ListJournal(ctx context.Context, query store.JournalQuery) ([]store.JournalEntry, error) {
+	b := h.newBuilder()
+	text := "SELECT " + journalColumns + b.buildLogSource(journalLog, query.KeyRange) + " ORDER BY journal_key DESC" + b.buildLimit(query.Limit)
+	return queryRows(ctx, h.db, text, b.args, scanJournalEntry)
+}
+
+// logTable is a table of entries that have a key and a tenant.
+type logTable struct {
+	name, keyColumn string
+	// isPrunable is an SQL condition on an entry.
+	isPrunable string
+}
+
+var (
+	auditLog   = logTable{name: "@audit", keyColumn: "audit_key", isPrunable: "hook_due_at IS NULL"}
+	journalLog = logTable{name: "@journal", keyColumn: "journal_key", isPrunable: "true"}
+)
+
+func (b *builder) buildLogSource(table logTable, keys store.KeyRange) string {
+	return b.buildTenantSource(table.name, "a", keys.Tenant) + b.filterRange(table.keyColumn, keys)
 }
 
 // ListAttempts implements store.History.
@@ -135,6 +158,8 @@ func (h History) CountRows(ctx context.Context, query store.Query) (rowCount int
 		sources = []string{b.buildEventSource(query)}
 	case store.AuditQuery:
 		sources = []string{b.buildAuditSource(query)}
+	case store.JournalQuery:
+		sources = []string{b.buildLogSource(journalLog, query.KeyRange)}
 	default:
 		return 0, fmt.Errorf("cannot count the rows of a %T", query)
 	}

@@ -2,232 +2,188 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"slices"
-	"strconv"
-	"strings"
 
+	"github.com/hookretry/hookretry/internal/microtime"
 	"github.com/hookretry/hookretry/store"
 )
 
-// remover deletes rows in one transaction until its budget is spent. A body or a response counts as
-// one more row for each store.PruneBytesPerRow.
-type remover struct {
-	tx            Querier
-	dialect       Dialect
-	remainingRows int
+// hasNoPendingDelivery is a condition on the event ev. With an equality, PostgreSQL could serve the order by
+// scanning the index that starts with endpoint_key. A publisher that commits after its endpoint's row was
+// removed leaves a delivery that nothing will finish, which does not count.
+const hasNoPendingDelivery = `(SELECT 1 FROM @queue d WHERE d.event_key BETWEEN ev.event_key AND ev.event_key
+	AND (SELECT 1 FROM @endpoints e WHERE e.endpoint_key = d.endpoint_key) IS NOT NULL ORDER BY d.event_key LIMIT 1) IS NULL`
+
+// prunePage is the first records of a range, as read outside a transaction. An event is a logEntry
+// that is prunable if it has no pending delivery.
+type prunePage struct {
+	events, audit, journal []logEntry
+	// end is the key below which the page has every record of the range.
+	end store.Key
 }
 
-func (r *remover) newBuilder() *builder { return &builder{dialect: r.dialect} }
-
-func (h History) runRemover(ctx context.Context, maxRows int, body func(*remover) error) error {
-	return h.db.Transact(ctx, func(tx Querier) error { return body(&remover{tx, h.db.Dialect(), maxRows}) })
-}
-
-// Prune implements store.History.
-func (h History) Prune(ctx context.Context, keys store.KeyRange) (result store.PruneResult, err error) {
-	keys.Limit, result.Next = max(keys.Limit, 1), keys.From
-	var candidates []store.Key
-	b, examinedCount := h.newBuilder(), 0
-	text := b.buildEventPage("ev.event_key, "+isSettled, store.EventQuery{KeyRange: keys, Ascending: true})
-	err = h.db.Query(ctx, text, b.args, func(row Row) error {
-		var key store.Key
-		var settled bool
-		err := scanKey(row, &key, &settled)
-		if examinedCount, result.Next = examinedCount+1, key.Next(); settled {
-			candidates = append(candidates, key)
+func (h History) readPrunePage(ctx context.Context, keys store.KeyRange) (page prunePage, err error) {
+	narrowRange := func(entries []logEntry) {
+		if len(entries) == keys.Limit {
+			keys.To = entries[len(entries)-1].key.Next()
 		}
-		return err
-	})
-	if err != nil {
-		return store.PruneResult{}, err
 	}
-	err = h.runRemover(ctx, keys.Limit, func(r *remover) error {
-		events, err := r.lockSettledEvents(ctx, candidates)
-		if err != nil {
-			return err
-		}
-		if result.Events, result.Deliveries, err = r.removeEvents(ctx, events, []partition{succeededRows, failedRows}); err != nil {
-			return err
-		}
-		if result.Events < len(events) {
-			result.Next = events[result.Events].key
-		}
-		audit, err := r.listAuditKeys(ctx, store.KeyRange{Tenant: keys.Tenant, To: keys.To, Limit: keys.Limit}, disableIndex("hook_due_at")+" IS NULL")
-		if err != nil {
-			return err
-		}
-		result.Done = result.Events == len(events) && examinedCount < keys.Limit && len(audit) < keys.Limit
-		result.Audit, err = r.removeAudit(ctx, audit)
-		return err
-	})
-	if err != nil {
-		return store.PruneResult{}, err
+	b := h.newBuilder()
+	text := b.buildEventPage("ev.event_key, "+hasNoPendingDelivery, store.EventQuery{KeyRange: keys, Ascending: true})
+	if page.events, err = queryRows(ctx, h.db, text, b.args, scanLogEntry); err != nil {
+		return page, err
 	}
-	return result, nil
-}
-
-// isSettled is true if the event ev has no delivery that is stored as pending. With an equality,
-// PostgreSQL could serve the order by scanning the index that starts with endpoint_key.
-const isSettled = "(SELECT 1 FROM @queue d WHERE d.event_key BETWEEN ev.event_key AND ev.event_key ORDER BY d.event_key LIMIT 1) IS NULL"
-
-type sizedEvent struct {
-	key       store.Key
-	bodyBytes int
-}
-
-// lockEvents returns those of keys that match condition and that no Tx has pinned, in ascending order.
-func (r *remover) lockEvents(ctx context.Context, keys []store.Key, condition string) ([]sizedEvent, error) {
-	if len(keys) == 0 {
-		return nil, nil
+	narrowRange(page.events)
+	if page.audit, err = listLogEntries(ctx, h.db, h.newBuilder(), auditLog, keys); err != nil {
+		return page, err
 	}
-	b := r.newBuilder()
-	text := "SELECT ev.event_key, length(ev.body) FROM @events ev WHERE " + condition + b.filterKeys("ev.event_key", keys) +
-		" ORDER BY ev.event_key" + b.buildLock("FOR UPDATE SKIP LOCKED")
-	return queryRows(ctx, r.tx, text, b.args, func(row Row) (event sizedEvent, err error) {
-		err = scanKey(row, &event.key, &event.bodyBytes)
-		return event, err
-	})
+	narrowRange(page.audit)
+	page.journal, err = listLogEntries(ctx, h.db, h.newBuilder(), journalLog, keys)
+	narrowRange(page.journal)
+	page.end = keys.To
+	return page, err
 }
 
-// lockSettledEvents is lockEvents for the events that have no pending delivery.
-func (r *remover) lockSettledEvents(ctx context.Context, keys []store.Key) ([]sizedEvent, error) {
-	events, err := r.lockEvents(ctx, keys, isSettled)
-	if err != nil || r.dialect == SQLite {
-		return events, err
-	}
-	// Only a statement that starts after the locks are held sees every redelivery that came before them.
-	return r.lockEvents(ctx, listEventKeys(events), isSettled)
+// selectBelow returns the entries whose keys are below end.
+func selectBelow(entries []logEntry, end store.Key) []logEntry {
+	count, _ := slices.BinarySearchFunc(entries, end, func(entry logEntry, end store.Key) int { return entry.key.Compare(end) })
+	return entries[:count]
 }
 
-func listEventKeys(events []sizedEvent) []store.Key {
-	keys := make([]store.Key, len(events))
-	for i, event := range events {
-		keys[i] = event.key
+// listPrunableKeys returns the keys of the prunable entries below end.
+func listPrunableKeys(entries []logEntry, end store.Key) (keys []store.Key) {
+	for _, entry := range selectBelow(entries, end) {
+		if entry.isPrunable {
+			keys = append(keys, entry.key)
+		}
 	}
 	return keys
 }
 
-// weightedDelivery is a delivery with the number of rows that it and its attempts count as.
-type weightedDelivery struct {
-	key      store.DeliveryKey
-	rowCount int
-}
-
-// listWeights returns the first r.remainingRows deliveries of partitions, in ascending order. buildRows
-// returns a query for columns of the first ones in a partition.
-func (r *remover) listWeights(ctx context.Context, partitions []partition, buildRows func(b *builder, columns string, query store.DeliveryQuery, p partition) string) ([]weightedDelivery, error) {
-	b, responseRows := r.newBuilder(), "length(response) / "+strconv.Itoa(store.PruneBytesPerRow)
-	query := store.DeliveryQuery{KeyRange: store.KeyRange{Limit: r.remainingRows}, Ascending: true}
-	rows := b.buildUnion(query, partitions, func(b *builder, query store.DeliveryQuery, p partition) string {
-		rowCount := "1"
-		if p.isFinished() {
-			rowCount = "CASE WHEN d.attempt_seq IS NULL THEN 1 ELSE 2 + " + responseRows + " END"
-		}
-		return buildRows(b, "d.event_key, d.endpoint_key, "+rowCount+" AS row_count", query, p)
-	})
-	text := "SELECT d.event_key, d.endpoint_key, d.row_count + (SELECT coalesce(sum(1 + " + responseRows + "), 0) FROM @attempts a" +
-		" WHERE a.event_key = d.event_key AND a.endpoint_key = d.endpoint_key) FROM (" + rows + ") d ORDER BY 1, 2"
-	return queryRows(ctx, r.tx, text, b.args, func(row Row) (delivery weightedDelivery, err error) {
-		err = scanKey(row, &delivery.key.Event, (*int64)(&delivery.key.Endpoint), &delivery.rowCount)
-		return delivery, err
-	})
-}
-
-// removeEvents removes the first eventCount of events, which are locked and have deliveries only in
-// partitions. It may also remove some deliveries of the next one.
-func (r *remover) removeEvents(ctx context.Context, events []sizedEvent, partitions []partition) (eventCount, deliveryCount int, err error) {
-	if len(events) == 0 {
-		return 0, 0, nil
-	}
-	keys := listEventKeys(events)
-	deliveries, err := r.listWeights(ctx, partitions, func(b *builder, columns string, query store.DeliveryQuery, p partition) string {
-		return b.buildRowsOfEvents(columns, "SELECT ev.event_key FROM @events ev WHERE true"+b.filterKeys("ev.event_key", keys)+" ORDER BY ev.event_key", query, p, "")
-	})
+// Prune implements store.History. It starts no transaction for a page that has nothing prunable.
+func (h History) Prune(ctx context.Context, query store.PruneQuery) (store.PruneResult, error) {
+	query.Limit = max(query.Limit, 1)
+	page, err := h.readPrunePage(ctx, query.KeyRange)
 	if err != nil {
-		return 0, 0, err
+		return store.PruneResult{}, err
 	}
-	// If the limit truncated deliveries, the budget ends no later than they do.
-	for r.remainingRows > 0 && eventCount < len(events) {
-		if deliveryCount < len(deliveries) && deliveries[deliveryCount].key.Event == keys[eventCount] {
-			r.remainingRows -= deliveries[deliveryCount].rowCount
-			deliveryCount++
-		} else {
-			r.remainingRows -= 1 + events[eventCount].bodyBytes/store.PruneBytesPerRow
-			eventCount++
-		}
-	}
-	if eventCount > 0 {
-		tables := append(listDeliveryTables(partitions), "@events WHERE true")
-		if err := r.deleteRowsOfEvents(ctx, tables, keys[:eventCount], func(*builder) string { return "" }); err != nil {
-			return 0, 0, err
-		}
-	}
-	if deliveryCount > 0 && !slices.Contains(keys[:eventCount], deliveries[deliveryCount-1].key.Event) {
-		last := deliveries[deliveryCount-1].key
-		err = r.deleteRows(ctx, listDeliveryTables(partitions), func(b *builder) string {
-			return " AND event_key = " + b.bindArgument(last.Event[:]) + " AND endpoint_key <= " + b.bindArgument(int64(last.Endpoint))
+	result := store.PruneResult{Next: page.end}
+	if len(listPrunableKeys(page.events, page.end))+len(listPrunableKeys(page.audit, page.end))+len(page.journal) > 0 {
+		err = h.runRemover(ctx, query.Limit, func(r *remover) (err error) {
+			if err := r.pruneEvents(ctx, listPrunableKeys(page.events, page.end), query.IsExpired, &result); err != nil {
+				return err
+			}
+			if result.Audit, err = r.removeLogEntries(ctx, auditLog, listPrunableKeys(page.audit, result.Next)); err != nil {
+				return err
+			}
+			_, err = r.removeLogEntries(ctx, journalLog, listPrunableKeys(page.journal, result.Next))
+			return err
 		})
 	}
-	return eventCount, deliveryCount, err
-}
-
-// listDeliveryTables returns the tables that have the deliveries of partitions and their attempts, each with a WHERE.
-func listDeliveryTables(partitions []partition) []string {
-	tables := []string{"@attempts WHERE true"}
-	for _, p := range partitions {
-		tables = append(tables, p.getTable()+" WHERE "+p.buildStatusCondition("status"))
+	if err != nil {
+		return store.PruneResult{}, err
 	}
-	return tables
+	result.Kept = len(selectBelow(page.events, result.Next)) - result.Events + len(selectBelow(page.audit, result.Next)) - result.Audit
+	result.Done = result.Next == query.To
+	return result, nil
 }
 
-func (r *remover) deleteRows(ctx context.Context, tables []string, filter func(*builder) string) error {
-	for _, table := range tables {
-		b := r.newBuilder()
-		text := "DELETE FROM " + table + filter(b)
-		if _, err := r.tx.Exec(ctx, text, b.args...); err != nil {
+// pruneEvents removes those of keys that are expired, and counts them in result. It lowers result.Next
+// if the budget ends first.
+func (r *remover) pruneEvents(ctx context.Context, keys []store.Key, isExpired func(store.FinishedEvent) bool, result *store.PruneResult) error {
+	events, err := r.lockEvents(ctx, keys)
+	if err != nil || len(events) == 0 {
+		return err
+	}
+	deliveries, err := r.listEventWeights(ctx, events)
+	if err != nil {
+		return err
+	}
+	// Reading a finish time reads all of an event's deliveries, so the budget bounds that too.
+	if len(deliveries) == r.remainingRows {
+		result.Next = deliveries[len(deliveries)-1].key.Event.Next()
+		events = slices.DeleteFunc(events, func(event sizedEvent) bool { return event.key.Compare(result.Next) >= 0 })
+	}
+	expired, err := r.selectExpiredEvents(ctx, events, isExpired)
+	if err != nil {
+		return err
+	}
+	if len(expired) < len(events) {
+		if deliveries, err = r.listEventWeights(ctx, expired); err != nil {
 			return err
 		}
 	}
-	return nil
+	result.Events, result.Deliveries, err = r.removeEvents(ctx, expired, deliveries)
+	if result.Events < len(expired) {
+		result.Next = expired[result.Events].key
+	}
+	return err
 }
 
-// deleteRowsOfEvents probes each of tables once for each of keys. Without statistics, PostgreSQL would
-// apply "event_key = ANY" as a filter to all rows of a status.
-func (r *remover) deleteRowsOfEvents(ctx context.Context, tables []string, keys []store.Key, filter func(*builder) string) error {
-	if r.dialect == SQLite {
-		return r.deleteRows(ctx, tables, func(b *builder) string { return b.filterKeys("event_key", keys) + filter(b) })
+// selectExpiredEvents checks for pending deliveries again, because on PostgreSQL only a statement that
+// starts after the locks are held sees every redelivery that came before them.
+//
+// A row from before schema version 3 has no finished_at. If a disable dropped it, that was no later
+// than its endpoint's latest disable in the audit log.
+func (r *remover) selectExpiredEvents(ctx context.Context, events []sizedEvent, isExpired func(store.FinishedEvent) bool) (expired []sizedEvent, err error) {
+	const ofEvent = " AND d.event_key BETWEEN ev.event_key AND ev.event_key"
+	const selectFinishTime = "SELECT max(coalesce(d.finished_at, d.last_attempt_at + coalesce(d.duration_ns, 0) / 1000))"
+	b := r.newBuilder()
+	lastDisableKey := "(SELECT a.audit_key FROM @audit a" + b.buildIndexHint("@audit_by_endpoint") +
+		" WHERE a.endpoint_id = (SELECT e.id FROM @endpoints e WHERE e.endpoint_key = d.endpoint_key) AND a.action = 'webhook.disabled' ORDER BY a.audit_key DESC LIMIT 1)"
+	text := "SELECT ev.event_key, ev.attributes, (" + selectFinishTime + succeededRows.buildSource() + ofEvent + "), (" + selectFinishTime + failedRows.buildSource() + ofEvent + ")," +
+		" (SELECT " + lastDisableKey + failedRows.buildSource() + ofEvent + " AND d.finished_at IS NULL AND d.reason = 'disabled' ORDER BY 1 DESC NULLS LAST LIMIT 1)" +
+		" FROM @events ev WHERE " + hasNoPendingDelivery + b.filterKeys("ev.event_key", listEventKeys(events))
+	finished, err := queryRows(ctx, r.tx, text, b.args, scanFinishedEvent)
+	if err != nil {
+		return nil, err
 	}
-	for _, table := range tables {
-		b := r.newBuilder()
-		name, _, _ := strings.Cut(table, " ")
-		text := "DELETE FROM " + name + " WHERE ctid = ANY(ARRAY(SELECT d.ctid FROM unnest(" + b.bindKeyArray(keys) + ") k(listed_key)," +
-			" LATERAL (SELECT ctid FROM " + table + " AND event_key = k.listed_key" + filter(b) + " OFFSET 0) d))"
-		if _, err := r.tx.Exec(ctx, text, b.args...); err != nil {
+	expiredKeys := make(map[store.Key]bool, len(finished))
+	for _, event := range finished {
+		expiredKeys[event.Key] = isExpired(event)
+	}
+	return slices.DeleteFunc(slices.Clone(events), func(event sizedEvent) bool { return !expiredKeys[event.key] }), nil
+}
+
+func scanFinishedEvent(row Row) (event store.FinishedEvent, err error) {
+	var succeededAt, failedAt sql.NullInt64
+	var disableColumn []byte
+	if err := scanKey(row, &event.Key, &event.Attributes, &succeededAt, &failedAt, &disableColumn); err != nil {
+		return event, err
+	}
+	event.FinishedAt = microtime.PickLatest(DecodeNullableTime(succeededAt), DecodeNullableTime(failedAt))
+	if len(disableColumn) > 0 {
+		var disableKey store.Key
+		err = DecodeKey(&disableKey, disableColumn)
+		event.FinishedAt = microtime.PickLatest(event.FinishedAt, disableKey.Time())
+	}
+	return event, err
+}
+
+// PruneEndpoints implements store.History. It starts no transaction if it finds none.
+func (h History) PruneEndpoints(ctx context.Context, tenant *string, limit int) (endpointCount int, err error) {
+	b := h.newBuilder()
+	text := b.buildEmptyTombstones(tenant, limit)
+	if keys, err := queryRows(ctx, h.db, text, b.args, scanEndpointKey); err != nil || len(keys) == 0 {
+		return 0, err
+	}
+	err = h.runRemover(ctx, limit, func(r *remover) error {
+		keys, err := queryRows(ctx, r.tx, text+b.buildLock("FOR UPDATE SKIP LOCKED"), b.args, scanEndpointKey)
+		endpointCount = len(keys)
+		if err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// listAuditKeys returns the first keys.Limit audit entries in the range that match condition.
-func (r *remover) listAuditKeys(ctx context.Context, keys store.KeyRange, condition string) ([]store.Key, error) {
-	b := r.newBuilder()
-	text := "SELECT audit_key" + b.buildAuditSource(store.AuditQuery{KeyRange: keys}) + " AND " + condition + " ORDER BY audit_key" + b.buildLimit(keys.Limit)
-	return queryKeys(ctx, r.tx, text, b.args)
-}
-
-func (r *remover) removeAudit(ctx context.Context, keys []store.Key) (int, error) {
-	if len(keys) == 0 {
-		return 0, nil
-	}
-	b := r.newBuilder()
-	text := "DELETE FROM @audit WHERE true" + b.filterKeys("audit_key", keys)
-	return r.tx.Exec(ctx, text, b.args...)
-}
-
-func queryKeys(ctx context.Context, db Querier, sql string, args []any) ([]store.Key, error) {
-	return queryRows(ctx, db, sql, args, func(row Row) (key store.Key, err error) {
-		err = scanKey(row, &key)
-		return key, err
+		return r.removeEndpointRows(ctx, keys)
 	})
+	if err != nil {
+		return 0, err
+	}
+	return endpointCount, nil
+}
+
+// buildEmptyTombstones returns a query for the keys of deleted endpoints that have no delivery.
+func (b *builder) buildEmptyTombstones(tenant *string, limit int) string {
+	return "SELECT e.endpoint_key FROM @endpoints e" + b.buildIndexHint("@endpoints_by_id") + " WHERE e.id IS NULL" +
+		b.filterTenant(disableIndex("e.tenant"), tenant) + " AND NOT " + b.buildHasDeliveries() + b.buildLimit(limit)
 }

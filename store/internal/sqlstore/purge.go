@@ -21,9 +21,11 @@ func (h History) PurgeTenant(ctx context.Context, tenant string, maxRows int) (d
 		if err != nil {
 			return err
 		}
-		auditKeys, err := r.listAuditKeys(ctx, scope, "true")
-		if err != nil {
-			return err
+		logKeys := map[logTable][]store.Key{auditLog: nil, journalLog: nil}
+		for table := range logKeys {
+			if logKeys[table], err = r.listLogKeys(ctx, table, scope); err != nil {
+				return err
+			}
 		}
 		var version int64
 		var hasLiveEndpoint bool
@@ -36,23 +38,31 @@ func (h History) PurgeTenant(ctx context.Context, tenant string, maxRows int) (d
 		if hasLiveEndpoint {
 			return store.ErrConflict
 		}
-		if _, err := r.removeAudit(ctx, auditKeys); err != nil {
-			return err
+		for _, table := range []logTable{auditLog, journalLog} {
+			if _, err := r.removeLogEntries(ctx, table, logKeys[table]); err != nil {
+				return err
+			}
 		}
 		if allRemoved, err := r.removeEndpoints(ctx, tenant); err != nil || !allRemoved {
 			return err
 		}
-		events, err := r.lockEvents(ctx, eventKeys, "true")
+		events, err := r.lockEvents(ctx, eventKeys)
 		if err != nil {
 			return err
 		}
-		eventCount, _, err := r.removeEvents(ctx, events, listPartitions(""))
-		if err != nil || eventCount < len(eventKeys) || max(len(eventKeys), len(auditKeys)) == scope.Limit {
+		deliveries, err := r.listEventWeights(ctx, events)
+		if err != nil {
 			return err
 		}
-		// An Update that held an endpoint's lock may have added an audit entry since the first read.
-		if auditKeys, err = r.listAuditKeys(ctx, scope, "true"); err != nil || len(auditKeys) > 0 {
+		eventCount, _, err := r.removeEvents(ctx, events, deliveries)
+		if err != nil || eventCount < len(eventKeys) || len(eventKeys) == scope.Limit {
 			return err
+		}
+		// Entries remain if there were more than scope.Limit, or if an Update that held an endpoint's lock has added one.
+		for table := range logKeys {
+			if remaining, err := r.listLogKeys(ctx, table, scope); err != nil || len(remaining) > 0 {
+				return err
+			}
 		}
 		rowCount, err := r.tx.Exec(ctx, "DELETE FROM @tenants WHERE tenant = $1 AND version = $2", tenant, version)
 		done = rowCount == 1 || version == 0
@@ -67,10 +77,6 @@ func (r *remover) removeEndpoints(ctx context.Context, tenant string) (allRemove
 	buildSource := func(b *builder) string {
 		return b.buildTenantSource("@endpoints", "e", &tenant) + " AND " + disableIndex("e.id") + " IS NULL"
 	}
-	scanEndpointKey := func(row Row) (key int64, err error) {
-		err = row.Scan(&key)
-		return key, err
-	}
 	b := r.newBuilder()
 	text := "SELECT e.endpoint_key" + buildSource(b) + " ORDER BY e.endpoint_key" + b.buildLimit(r.remainingRows) + b.buildLock("FOR UPDATE")
 	locked, err := queryRows(ctx, r.tx, text, b.args, scanEndpointKey)
@@ -78,11 +84,9 @@ func (r *remover) removeEndpoints(ctx context.Context, tenant string) (allRemove
 		return err == nil, err
 	}
 	b = r.newBuilder()
-	text = "SELECT e.endpoint_key" + buildSource(b) + " AND e.endpoint_key <= " + b.bindArgument(locked[len(locked)-1]) + " AND (false"
-	for _, p := range listPartitions("") {
-		text += " OR (SELECT 1" + b.buildSourceByEndpoint(p, "e.endpoint_key") + p.buildEndpointIndexOrder() + " LIMIT 1) IS NOT NULL"
-	}
-	nonEmpty, err := queryRows(ctx, r.tx, text+") ORDER BY e.endpoint_key", b.args, scanEndpointKey)
+	text = "SELECT e.endpoint_key" + buildSource(b) + " AND e.endpoint_key <= " + b.bindArgument(locked[len(locked)-1]) +
+		" AND " + b.buildHasDeliveries() + " ORDER BY e.endpoint_key"
+	nonEmpty, err := queryRows(ctx, r.tx, text, b.args, scanEndpointKey)
 	if err != nil {
 		return false, err
 	}
@@ -101,13 +105,7 @@ func (r *remover) removeEndpoints(ctx context.Context, tenant string) (allRemove
 	if removedCount == 0 {
 		return false, nil
 	}
-	err = r.deleteRows(ctx, []string{"@endpoint_wakeups WHERE true", "@endpoints WHERE true"}, func(b *builder) string {
-		keys := "SELECT e.endpoint_key" + buildSource(b) + " AND e.endpoint_key <= " + b.bindArgument(locked[removedCount-1])
-		if b.dialect == PostgreSQL {
-			return " AND endpoint_key = ANY(ARRAY(" + keys + "))"
-		}
-		return " AND endpoint_key IN (" + keys + ")"
-	})
+	err = r.removeEndpointRows(ctx, locked[:removedCount])
 	return removedCount == len(locked) && r.remainingRows > 0, err
 }
 
@@ -119,8 +117,7 @@ func PurgeEndpoint(ctx context.Context, tx Querier, dialect Dialect, endpoint st
 
 // removeDeliveries removes a locked endpoint's deliveries. None is left if some of the budget is.
 func (r *remover) removeDeliveries(ctx context.Context, endpointKey int64) (deliveryCount int, err error) {
-	partitions := listPartitions("")
-	deliveries, err := r.listWeights(ctx, partitions, func(b *builder, columns string, query store.DeliveryQuery, p partition) string {
+	deliveries, err := r.listWeights(ctx, func(b *builder, columns string, query store.DeliveryQuery, p partition) string {
 		return "SELECT " + columns + b.buildSourceByEndpoint(p, b.bindArgument(endpointKey)) + p.buildEndpointIndexOrder() + b.buildLimit(query.Limit)
 	})
 	if len(deliveries) == 0 {
@@ -130,7 +127,7 @@ func (r *remover) removeDeliveries(ctx context.Context, endpointKey int64) (deli
 	for i := 0; i < len(deliveries) && r.remainingRows > 0; i++ {
 		eventKeys, r.remainingRows = append(eventKeys, deliveries[i].key.Event), r.remainingRows-deliveries[i].rowCount
 	}
-	return len(eventKeys), r.deleteRowsOfEvents(ctx, listDeliveryTables(partitions), eventKeys, func(b *builder) string {
+	return len(eventKeys), r.deleteRowsOfEvents(ctx, listDeliveryTables(), eventKeys, func(b *builder) string {
 		if b.dialect == SQLite {
 			return " AND endpoint_key = " + b.bindArgument(endpointKey)
 		}

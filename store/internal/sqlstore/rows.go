@@ -26,15 +26,16 @@ const (
 	EventHeadColumns = "ev.event_key, ev.seq, ev.tenant, ev.id, ev.type, ev.attributes, ev.missed_endpoint_keys, length(ev.body)"
 	EventColumns     = EventHeadColumns + ", ev.body"
 	auditColumns     = "audit_key, tenant, endpoint_id, action, cause, streak, hook_due_at, hook_attempt_count"
+	journalColumns   = "journal_key, tenant, endpoint_id, event_key, endpoint_key, action, detail"
 )
 
 // The columns that a DeliveryScanner reads. DeliveryColumns are of a subquery d that selects
 // QueueAsDelivery or HistoryAsDelivery, which can also be scanned directly.
 const (
 	sharedColumns     = "d.endpoint_key, d.event_key, d.seq, d.body_bytes, d.epoch, d.attempt_count, d.last_attempt_at, d.last_status_code, d.imported_id, d.retry_state"
-	QueueAsDelivery   = sharedColumns + ", d.due_at, 0 AS status, '' AS reason"
-	HistoryAsDelivery = sharedColumns + ", CAST(NULL AS bigint) AS due_at, d.status, d.reason"
-	DeliveryColumns   = sharedColumns + ", d.due_at, d.status, d.reason"
+	QueueAsDelivery   = sharedColumns + ", d.due_at, 0 AS status, '' AS reason, CAST(NULL AS bigint) AS finished_at"
+	HistoryAsDelivery = sharedColumns + ", CAST(NULL AS bigint) AS due_at, d.status, d.reason, d.finished_at"
+	DeliveryColumns   = sharedColumns + ", d.due_at, d.status, d.reason, d.finished_at"
 	// LoggedColumns follow DeliveryColumns.
 	LoggedColumns = ", ev.tenant, ev.id, ev.type, e.id, e.epoch"
 )
@@ -87,7 +88,7 @@ type DeliveryScanner struct {
 	logged                                          store.LoggedDelivery
 	eventKey, retryState                            []byte
 	bodyBytes, attemptCount, lastStatusCode, status int64
-	lastAttemptAt, dueAt                            sql.NullInt64
+	lastAttemptAt, dueAt, finishedAt                sql.NullInt64
 	importedID                                      sql.NullString
 	destinations                                    []any
 }
@@ -98,7 +99,7 @@ func NewDeliveryScanner() *DeliveryScanner {
 	d := &s.logged
 	s.destinations = []any{
 		(*int64)(&d.Key.Endpoint), &s.eventKey, &d.Seq, &s.bodyBytes, &d.State.Epoch, &s.attemptCount, &s.lastAttemptAt,
-		&s.lastStatusCode, &s.importedID, &s.retryState, &s.dueAt, &s.status, (*string)(&d.State.Reason),
+		&s.lastStatusCode, &s.importedID, &s.retryState, &s.dueAt, &s.status, (*string)(&d.State.Reason), &s.finishedAt,
 		&d.Tenant, &d.EventID, &d.EventType, &d.EndpointID, &d.EndpointEpoch,
 	}
 	return s
@@ -128,6 +129,7 @@ func (s *DeliveryScanner) scanRow(row Row, destinations []any) error {
 	d.State.Status = [...]store.Status{store.StatusPending, store.StatusSucceeded, store.StatusFailed}[s.status]
 	d.BodyBytes, d.State.Attempts, d.State.Due = int(s.bodyBytes), int(s.attemptCount), DecodeNullableTime(s.dueAt)
 	d.LastAttemptAt, d.LastStatusCode, d.ImportedID = DecodeNullableTime(s.lastAttemptAt), int(s.lastStatusCode), s.importedID.String
+	d.FinishedAt = DecodeNullableTime(s.finishedAt)
 	if err := codec.DecodeRetryState(d, s.retryState); err != nil {
 		return err
 	}
@@ -156,6 +158,21 @@ func scanAudit(row Row) (entry store.Audit, err error) {
 		entry.Hook.Due, err = DecodeNullableTime(dueAt), DecodeKey(&entry.Key, key)
 	}
 	return entry, err
+}
+
+func scanJournalEntry(row Row) (entry store.JournalEntry, err error) {
+	var eventKey []byte
+	err = scanKey(row, &entry.Key, &entry.Tenant, &entry.EndpointID, &eventKey, (*int64)(&entry.Delivery.Endpoint), &entry.Action, &entry.Detail)
+	if err != nil {
+		return entry, err
+	}
+	err = DecodeKey(&entry.Delivery.Event, eventKey)
+	return entry, err
+}
+
+// IsFailing returns the value of the column failing.
+func IsFailing(state *store.EndpointState) bool {
+	return !state.Disabled && !state.FailingSince.IsZero()
 }
 
 // DecodeKey sets key to the value of a key column.

@@ -110,9 +110,9 @@ func ListAttemptValues(a *store.Attempt) []any {
 	}
 }
 
-// BuildEditAndAuditStatements returns the statements for changes.Edits and changes.Audit, which are
+// BuildUnbatchedStatements returns the statements for changes.Edits, Audit and Journal, which are
 // too rare to need batching.
-func BuildEditAndAuditStatements(changes *store.Changes) (statements []Statement) {
+func BuildUnbatchedStatements(changes *store.Changes) (statements []Statement) {
 	add := func(sql string, args ...any) { statements = append(statements, Statement{sql, args}) }
 	for _, edit := range changes.Edits {
 		key := int64(edit.Key)
@@ -127,6 +127,10 @@ func BuildEditAndAuditStatements(changes *store.Changes) (statements []Statement
 		add(`INSERT INTO @audit (`+auditColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`, entry.Key[:], entry.Tenant, entry.EndpointID,
 			entry.Action, entry.Cause, entry.Streak, EncodeNullableTime(entry.Hook.Due), entry.Hook.AttemptCount)
 	}
+	for _, entry := range changes.Journal {
+		add(`INSERT INTO @journal (`+journalColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7)`, entry.Key[:], entry.Tenant, entry.EndpointID,
+			entry.Delivery.Event[:], int64(entry.Delivery.Endpoint), entry.Action, entry.Detail)
+	}
 	return statements
 }
 
@@ -135,11 +139,12 @@ func BuildEditAndAuditStatements(changes *store.Changes) (statements []Statement
 func BuildInsertEndpoint(endpoint *store.Endpoint, keyExpression string) Statement {
 	state := &endpoint.State
 	return Statement{
-		`INSERT INTO @endpoints (endpoint_key, id, tenant, created_at, policy, settings, disabled, paused, epoch, streak, responsive, in_flight, dispatch_state)
-		VALUES (` + keyExpression + `, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) ON CONFLICT DO NOTHING RETURNING endpoint_key`,
+		`INSERT INTO @endpoints (endpoint_key, id, tenant, created_at, policy, settings, disabled, paused, epoch, streak, responsive, in_flight, dispatch_state, failing)
+		VALUES (` + keyExpression + `, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) ON CONFLICT DO NOTHING RETURNING endpoint_key`,
 		[]any{
 			int64(endpoint.Key), endpoint.ID, endpoint.Tenant, endpoint.Created.UnixMicro(), endpoint.Policy, endpoint.Settings.Reveal(), state.Disabled,
 			state.Paused, state.Epoch, state.Streak, endpoint.Dispatch.Responsive, len(endpoint.Dispatch.Claims), codec.AppendDispatchState(nil, endpoint),
+			IsFailing(state),
 		},
 	}
 }
