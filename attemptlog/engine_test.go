@@ -425,3 +425,30 @@ func TestUnloggedAttemptsRowAllowsAnyStepButNoOtherWait(t *testing.T) {
 		RequireEqual(t, "Report.OK for a retry at "+retryTime, report.OK, expectedOK)
 	}
 }
+
+func TestExportVerifiesAfterTheEntryOfADisableIsPruned(t *testing.T) {
+	ctx, clock := t.Context(), fakeclock.New(baseTime)
+	fail := func(context.Context, hookretry.Request) (hookretry.Response, error) {
+		return hookretry.Response{StatusCode: 500}, nil
+	}
+	engine := Must(hookretry.New(hookretry.Config{
+		Store: memory.New(), Clock: clock, Sender: hookretry.SenderFunc(fail), Retention: 24 * time.Hour,
+		OnAudit: func(context.Context, hookretry.AuditEntry) error { return nil },
+	}))
+	advanceClock := func(duration time.Duration) {
+		for end := clock.Now().Add(duration); clock.Now().Before(end); clock.Add(time.Minute) {
+			Must(engine.Tick(ctx))
+		}
+	}
+	for _, id := range []string{"disabled", "exhausted"} {
+		Must(engine.AddEndpoint(ctx, hookretry.EndpointConfig{ID: id, URL: "https://example.com"}))
+	}
+	Must(engine.Publish(ctx, hookretry.Event{Type: "t"}))
+	advanceClock(10 * time.Minute)
+	RequireNoError(t, engine.Disable(ctx, "disabled"))
+	advanceClock(25 * time.Hour)
+	run := engineRun{engine: engine}
+	lines := run.exportLines(t, attemptlog.ExportOptions{})
+	RequireEqual(t, "the export has the disable", strings.Contains(strings.Join(lines, "\n"), ",disable,"), false)
+	run.requireNoViolation(t, "the export", lines, clock.Now())
+}

@@ -53,9 +53,10 @@ type exporter struct {
 	options     ExportOptions
 	writeRow    func(exportedRow) error
 	policyNames map[string]string
-	// isPaused and lastResumes are by endpoint id, and ignore Since and Until.
-	isPaused    map[string]bool
-	lastResumes map[string]time.Time
+	// isPaused, lastResumes and lastDisables are by endpoint id, and ignore Since and Until.
+	lastDisables map[string]time.Time
+	isPaused     map[string]bool
+	lastResumes  map[string]time.Time
 	// firstStarts has the earliest started_at of each endpoint.
 	firstStarts map[string]time.Time
 	rowCount    int
@@ -70,7 +71,8 @@ func Export(ctx context.Context, api hookretry.API, output io.Writer, options Ex
 	}
 	e := exporter{
 		api: api, options: options, policyNames: map[string]string{},
-		isPaused: map[string]bool{}, lastResumes: map[string]time.Time{}, firstStarts: map[string]time.Time{},
+		isPaused: map[string]bool{}, lastResumes: map[string]time.Time{}, lastDisables: map[string]time.Time{},
+		firstStarts: map[string]time.Time{},
 	}
 	buffered := bufio.NewWriter(output)
 	flush := buffered.Flush
@@ -189,7 +191,9 @@ func (e *exporter) exportDelivery(ctx context.Context, delivery hookretry.Delive
 	// the extra attempt that would show that Redeliver.
 	wasPaused := e.isPaused[delivery.EndpointID] || !e.lastResumes[delivery.EndpointID].Before(last.Start)
 	isUnfinished := delivery.Status == hookretry.StatusPending || delivery.Reason == hookretry.ReasonDisabled
-	if (last.Extra || wasPaused && isUnfinished) && !lastScheduled.Start.IsZero() {
+	// Retention can remove the entry of a disable before the event, if another of its deliveries finished later.
+	isDisablePruned := delivery.Reason == hookretry.ReasonDisabled && e.lastDisables[delivery.EndpointID].Before(last.Start)
+	if (last.Extra || wasPaused && isUnfinished || isDisablePruned) && !lastScheduled.Start.IsZero() {
 		if err := e.addRow(rowPossibleCancel, lastScheduled.Start, ids); err != nil {
 			return err
 		}
@@ -236,6 +240,9 @@ func (e *exporter) exportAuditEntries(ctx context.Context) error {
 			continue
 		case entry.Cause == hookretry.CauseManual:
 			kind = rowDisable
+		}
+		if entry.Action == hookretry.ActionDisabled {
+			e.lastDisables[entry.EndpointID] = microtime.PickLatest(e.lastDisables[entry.EndpointID], entry.At)
 		}
 		if entry.At.Before(e.options.Since) {
 			pauseBalances[entry.EndpointID] += balanceChange

@@ -42,9 +42,18 @@ type firstLine struct {
 	content digest
 }
 
-// rejectContradiction returns an error if an earlier line, in any chunk, differs from line and has a record of the same name.
+// rejectContradiction returns an error if an earlier line, in any chunk, has a record of the same name with other values.
+// The order of keys and the spacing do not count.
 func (r *lineReader) rejectContradiction(name string, line []byte) error {
-	key, content := computeDigest([]byte(name)), computeDigest(line)
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(line, &fields); err != nil {
+		return err
+	}
+	canonical, err := json.Marshal(fields)
+	if err != nil {
+		return err
+	}
+	key, content := computeDigest([]byte(name)), computeDigest(canonical)
 	first, isRepeat := r.firstLines[key]
 	if !isRepeat {
 		r.firstLines[key] = firstLine{r.lineNumber, content}

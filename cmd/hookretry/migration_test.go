@@ -45,7 +45,7 @@ func TestImportReadsFilesAsEditorsSaveThem(t *testing.T) {
 func TestImportNamesBothLinesOfAContradictionInAnotherChunk(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "deliveries.jsonl")
 	const first = `{"id":"d1","endpoint_id":"a","body":""}`
-	lines := []string{first, `{"id":"d1","endpoint_id":"b","body":""}`, first, `{"id":"d1","endpoint_id":"a","body":"","attempts":1}`}
+	lines := []string{first, `{"id":"d1","endpoint_id":"b","body":""}`, `{"body": "", "endpoint_id": "a", "id": "d1"}`, `{"id":"d1","endpoint_id":"a","body":"","attempts":1}`}
 	RequireNoError(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600))
 	deliveries := importer[hookretry.ImportedDelivery]{decodeLine: decodeDeliveryLine, describeRecord: describeImportedDelivery, maxChunkRecords: 3}
 	reader := newLineReader(CloseOnCleanup(t, Must(os.Open(path))), 1)

@@ -302,3 +302,12 @@ func TestSerializableBatchCanRepeatAStoredIDAndOneOfItsOwn(t *testing.T) {
 	published := Must(publisher.PublishBatch(t.Context(), events))
 	RequireEqual(t, "Duplicate", []bool{published[0].Duplicate, published[1].Duplicate, published[2].Duplicate}, []bool{true, true, false})
 }
+
+func TestRepeatOfAGeneratedIDMeetsTheApplicationsConstraints(t *testing.T) {
+	pool := newPool(t, server.Schema(t))
+	s := openStore(t, postgres.Config{Pool: pool})
+	Must(pool.Exec(t.Context(), "ALTER TABLE hookretry_events ADD CHECK (id <> '' AND type <> '')"))
+	RequireNoError(t, appendEvent(t, s, 1, formatGeneratedID(1)))
+	requireErrorIs(t, "the repeat", appendEvent(t, s, 2, formatGeneratedID(1)), store.ErrConflict)
+	RequireNoError(t, appendEvent(t, s, 3, formatGeneratedID(4)))
+}

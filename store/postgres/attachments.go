@@ -33,6 +33,20 @@ func (s *Store) rejectAttachedObjects(ctx context.Context, conn *pgx.Conn) error
 		"drop them first, and afterwards create them again for hookretry_queue and hookretry_history", strings.Join(objects, "; "))
 }
 
+// rejectPositionalTriggers returns an error that names the triggers which expand a whole row of a table
+// that gets a column in version 3. Each write that fired one would fail afterwards.
+func (s *Store) rejectPositionalTriggers(ctx context.Context, conn *pgx.Conn) error {
+	const query = `SELECT array(SELECT pg_describe_object('pg_trigger'::regclass, t.oid, 0) FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
+		WHERE t.tgrelid IN (to_regclass('@endpoints'), to_regclass('@history')) AND t.tgenabled <> 'D' AND p.prosrc ~* $1 ORDER BY 1)`
+	const rowExpansion = `\m(new|old)\)?\.\*`
+	var triggers []string
+	if err := conn.QueryRow(ctx, s.expandSQL(query), rowExpansion).Scan(&triggers); err != nil || len(triggers) == 0 {
+		return err
+	}
+	return fmt.Errorf("the migration to schema version 3 adds a column, which would break these: %s; "+
+		"in their functions, name the columns instead of NEW.* or OLD.*", strings.Join(triggers, "; "))
+}
+
 // saveViewOptions returns a statement that restores the options that the application has set on our view,
 // such as security_invoker, or the empty string. CREATE OR REPLACE VIEW resets them.
 func (s *Store) saveViewOptions(ctx context.Context, conn *pgx.Conn) (restore string, err error) {

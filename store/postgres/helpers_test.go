@@ -53,6 +53,9 @@ const countLockWaiters = `SELECT count(*) FROM pg_stat_activity WHERE applicatio
 
 // countRowsRead returns the table rows that have been read in the schema. pool must have one connection.
 func countRowsRead(t *testing.T, pool *pgxpool.Pool) int {
+	if getMajorVersion(t, pool) < 15 {
+		t.Skip("pg_stat_force_next_flush needs PostgreSQL 15")
+	}
 	Must(pool.Exec(t.Context(), "SELECT pg_stat_force_next_flush()"))
 	return queryValue[int](t, pool, `SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables WHERE schemaname = current_schema()`)
 }

@@ -33,6 +33,10 @@ func (db historyDB) Exec(ctx context.Context, query string, args ...any) (rowCou
 func (db historyDB) Transact(ctx context.Context, body func(sqlstore.Querier) error) error {
 	return db.runWithPermits(ctx, func() error {
 		return db.store.runTransaction(ctx, defaultLockTimeout, func(t *transaction) error {
+			// A removal must not take a hidden row for an absent one.
+			if err := t.flush(ctx, db.store.buildRowSecurityCheck()); err != nil {
+				return err
+			}
 			return body(historyTx{t})
 		})
 	})

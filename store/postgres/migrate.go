@@ -70,16 +70,16 @@ func (s *Store) migrate(ctx context.Context) error {
 	}
 }
 
-// liftTimeouts exempts a transaction from the limits of its role and database. transaction_timeout exists
+// disableTimeouts exempts a transaction from the limits of its role and database. transaction_timeout exists
 // from PostgreSQL 17 on. The idle timeout ends the transaction of a frozen process.
-const liftTimeouts = `SELECT set_config(name, CASE name WHEN 'idle_in_transaction_session_timeout' THEN '30s' ELSE '0' END, true) FROM pg_settings
+const disableTimeouts = `SELECT set_config(name, CASE name WHEN 'idle_in_transaction_session_timeout' THEN '30s' ELSE '0' END, true) FROM pg_settings
 	WHERE name IN ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout', 'jit')`
 
 // withMigrationTransaction rolls back unless body has committed.
 func (s *Store) withMigrationTransaction(ctx context.Context, body func(*pgx.Conn) error) error {
 	return s.cfg.Pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		defer rollBackIfOpen(ctx, conn)
-		if err := conn.Conn().PgConn().Exec(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED; "+liftTimeouts).Close(); err != nil {
+		if err := conn.Conn().PgConn().Exec(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED; "+disableTimeouts).Close(); err != nil {
 			return err
 		}
 		return body(conn.Conn())
@@ -101,6 +101,14 @@ func (s *Store) applyMigrations(ctx context.Context) error {
 			if err := s.rejectAttachedObjects(ctx, conn); err != nil {
 				return err
 			}
+			// As in migration 003, this wait blocks nobody and cancels an autovacuum.
+			const lockTables = "LOCK @endpoints, @subscriptions, @wakes, @events, @deliveries, @attempts, @audit IN SHARE UPDATE EXCLUSIVE MODE"
+			if _, err := conn.Exec(ctx, s.expandSQL(lockTables)); err != nil {
+				return err
+			}
+		}
+		if err := s.rejectPositionalTriggers(ctx, conn); err != nil {
+			return err
 		}
 		restoreViewOptions, err := s.saveViewOptions(ctx, conn)
 		if err != nil {

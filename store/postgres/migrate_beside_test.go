@@ -130,3 +130,29 @@ func TestMigrationKeepsWhatTheApplicationAttached(t *testing.T) {
 	RequireEqual(t, "the application's objects", queryValue[string](t, pool, describe), expected)
 	RequireEqual(t, "row versions", queryValue[[]string](t, pool, listRowVersions), expectedRows)
 }
+
+func TestMigrationNamesATriggerThatANewColumnWouldBreak(t *testing.T) {
+	const createTrigger = `; CREATE TABLE archive (LIKE %s); CREATE FUNCTION archive_row() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN %s; RETURN NULL; END$$;
+		CREATE CONSTRAINT TRIGGER archiver AFTER UPDATE ON %[1]s INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION archive_row()`
+	for _, table := range []string{"hookretry_endpoints", "hookretry_history"} {
+		url, pool := restoreSample(t, 2, fmt.Sprintf(createTrigger, table, "INSERT INTO archive VALUES (OLD.*)"))
+		RequireErrorContains(t, <-startOpen(t.Context(), url), "trigger archiver", table)
+		RequireEqual(t, "the version", getSchemaVersion(t, pool), 2)
+		url, _ = restoreSample(t, 2, fmt.Sprintf(createTrigger, table, "PERFORM OLD.endpoint_key"))
+		RequireNoError(t, <-startOpen(t.Context(), url))
+	}
+}
+
+func TestMigrationQueuesBehindAVacuumAndBlocksNoWriter(t *testing.T) {
+	for version, table := range map[int]string{1: "hookretry_deliveries", 2: "hookretry_history"} {
+		ctx, name := t.Context(), rand.Text()
+		url, pool := restoreSample(t, version, "")
+		vacuum := Must(pool.Begin(ctx))
+		defer func() { _ = vacuum.Rollback(ctx) }()
+		Must(vacuum.Exec(ctx, "LOCK "+table+" IN SHARE UPDATE EXCLUSIVE MODE"))
+		result := startOpen(ctx, url+"&application_name="+name)
+		waitUntil(t, pool, "("+countLockWaiters+" AND clock_timestamp() - query_start > current_setting('deadlock_timeout')::interval) = 1", name)
+		Must(pool.Exec(ctx, "BEGIN; LOCK hookretry_endpoints, "+table+" IN ROW EXCLUSIVE MODE NOWAIT; COMMIT"))
+		RequireNoError(t, errors.Join(vacuum.Commit(ctx), <-result))
+	}
+}

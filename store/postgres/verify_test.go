@@ -109,13 +109,21 @@ func TestRowSecurityIsRefusedUnlessItHidesNothing(t *testing.T) {
 		RequireNoError(t, tx.rollback())
 	}
 
+	setPolicies("USING (true)")
+	running := openStore(t, cfg)
+	RequireNoError(t, appendEvent(t, running, 5000, "pending", endpoint))
+	Must(pool.Exec(ctx, "DROP POLICY p0 ON hookretry_endpoints"))
+	_, err := running.Prune(ctx, store.PruneQuery{KeyRange: getAllKeys(), IsExpired: func(store.FinishedEvent) bool { return true }})
+	RequireErrorContains(t, err, "row-level security", "hookretry_endpoints")
+	RequireEqual(t, "events after the prune", countEvents(t, owner), 1)
+
 	for i, policies := range [][]string{{"USING (true)"}, {"TO " + role + " USING (true) WITH CHECK (true)", "USING (false)"}} {
 		setPolicies(policies...)
 		s, first := openStore(t, cfg), 1000*i
 		RequireNoError(t, s.Append(ctx, newPublications(first, 600, endpoint), lookUpVersions(t, s)))
 		requireErrorIs(t, "a large batch with a duplicate", s.Append(ctx, newPublications(first+599, 600, endpoint), nil), store.ErrConflict)
 		requireErrorIs(t, "a generated id", appendEvent(t, s, first+999, formatGeneratedID(first)), store.ErrConflict)
-		RequireEqual(t, "stored events", countEvents(t, s), 600*(i+1))
+		RequireEqual(t, "stored events", countEvents(t, s), 1+600*(i+1))
 	}
 }
 

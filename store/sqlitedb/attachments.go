@@ -58,7 +58,7 @@ func buildAttachmentGuard(version int) string {
 	if version == 1 {
 		cascadeCount = "(SELECT count(*) FROM pragma_foreign_keys p JOIN (" + listForeignKeys + ") k WHERE p.foreign_keys AND k.parent GLOB '@*')"
 	}
-	return `-- Stop at the first error. The query below lists the application's objects that are in the way.
+	return `-- Stop at the first error. The query below lists the application's objects that prevent the migration.
 CREATE TEMP TABLE @guard (
     object_count CONSTRAINT "the migration would drop or break an object of the application, which the first query of this script lists" CHECK (object_count = 0),
     cascade_count CONSTRAINT "run PRAGMA foreign_keys = OFF before the transaction, or rows that reference hookretry tables are deleted" CHECK (cascade_count = 0)

@@ -91,6 +91,9 @@ func openPostgres(t *testing.T, url string) database {
 	}
 	db.analyze = func() { db.exec("ANALYZE " + strings.Join(tables, ", ")) }
 	db.countReads = func() int {
+		if db.queryInteger("SELECT current_setting('server_version_num')::integer / 10000") < 15 {
+			t.Skip("pg_stat_force_next_flush needs PostgreSQL 15")
+		}
 		db.exec("SELECT pg_stat_force_next_flush()")
 		return db.queryInteger(`SELECT sum(pg_stat_get_blocks_fetched(oid) + pg_stat_get_tuples_returned(oid))::bigint
 			FROM pg_class WHERE relnamespace = current_schema()::regnamespace`)

@@ -159,3 +159,18 @@ func TestRemovalCostIsFlatBesideOtherRows(t *testing.T) {
 		requireFlat(t, baseline, measure())
 	})
 }
+
+func TestPruneEndpointsKeepsTheRowsThatTheApplicationCanReference(t *testing.T) {
+	runOnEachDatabase(t, func(t *testing.T, db database) {
+		db.insertEndpoints("", interval{1, 2}, 0)
+		db.exec("UPDATE @endpoints SET id = NULL; CREATE TABLE notes (endpoint bigint REFERENCES @endpoints ON DELETE CASCADE); INSERT INTO notes VALUES (1)")
+		for _, expected := range []int{0, 2} {
+			actual, err := db.store.PruneEndpoints(t.Context(), nil, 10)
+			requireNoError(t, err)
+			if actual != expected {
+				t.Fatalf("removed %d endpoints, expected %d", actual, expected)
+			}
+			db.exec("DROP TABLE IF EXISTS notes")
+		}
+	})
+}

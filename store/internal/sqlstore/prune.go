@@ -185,5 +185,14 @@ func (h History) PruneEndpoints(ctx context.Context, tenant *string, limit int) 
 // buildEmptyTombstones returns a query for the keys of deleted endpoints that have no delivery.
 func (b *builder) buildEmptyTombstones(tenant *string, limit int) string {
 	return "SELECT e.endpoint_key FROM @endpoints e" + b.buildIndexHint("@endpoints_by_id") + " WHERE e.id IS NULL" +
-		b.filterTenant(disableIndex("e.tenant"), tenant) + " AND NOT " + b.buildHasDeliveries() + b.buildLimit(limit)
+		b.filterTenant(disableIndex("e.tenant"), tenant) + " AND NOT " + b.buildHasDeliveries() + " AND NOT " + b.buildHasForeignKey() + b.buildLimit(limit)
+}
+
+// buildHasForeignKey returns the condition that a table of the application references the endpoints.
+// Deleting a row could then fail, or delete the application's rows with it.
+func (b *builder) buildHasForeignKey() string {
+	if b.dialect == PostgreSQL {
+		return "EXISTS (SELECT FROM pg_constraint WHERE confrelid = '@endpoints'::regclass)"
+	}
+	return `EXISTS (SELECT 1 FROM sqlite_master m, pragma_foreign_key_list(m.name) f WHERE m.type = 'table' AND lower(f."table") = '@endpoints')`
 }

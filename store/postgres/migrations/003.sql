@@ -1,5 +1,8 @@
 -- Apply this in one transaction. It only adds, so a running engine of release 0.2.0 goes on working.
 -- Other transactions queue behind a lock request, so each wait is short: after SQLSTATE 55P03, apply it again.
+-- The first mode blocks no reader or writer, and a wait of deadlock_timeout for it cancels an autovacuum.
+SET LOCAL lock_timeout = '5s';
+LOCK TABLE @endpoints, @history IN SHARE UPDATE EXCLUSIVE MODE;
 SET LOCAL lock_timeout = '200ms';
 LOCK TABLE @endpoints IN ACCESS EXCLUSIVE MODE;
 SET LOCAL lock_timeout = '50ms';
@@ -10,12 +13,12 @@ ALTER TABLE @history ADD finished_at bigint;
 
 -- Whether it is enabled, and has failed since its last success. An earlier release does not maintain it.
 ALTER TABLE @endpoints ADD failing boolean;
--- dispatch_state has a version byte, a varint of one or two bytes, and then FailingSince, which is 0 if unset.
-UPDATE @endpoints SET failing = true WHERE NOT disabled AND id IS NOT NULL
-    AND CASE WHEN length(dispatch_state) > 3 THEN get_byte(dispatch_state, 2 + get_byte(dispatch_state, 1) / 128) <> 0 END;
 CREATE INDEX hookretry_endpoints_failing ON @endpoints (endpoint_key) WHERE failing;
 CREATE INDEX hookretry_endpoints_failing_by_tenant ON @endpoints (tenant, endpoint_key) WHERE failing;
 CREATE INDEX hookretry_endpoints_paused ON @endpoints (endpoint_key) WHERE paused;
+-- dispatch_state has a version byte, a varint of one or two bytes, and then FailingSince, which is 0 if unset.
+UPDATE @endpoints SET failing = true WHERE NOT disabled AND id IS NOT NULL
+    AND CASE WHEN length(dispatch_state) > 3 THEN get_byte(dispatch_state, 2 + get_byte(dispatch_state, 1) / 128) <> 0 END;
 
 -- The changes that neither the audit log nor the attempt log shows.
 CREATE TABLE @journal (
