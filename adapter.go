@@ -12,6 +12,7 @@ import (
 
 	"github.com/hookretry/hookretry/internal/attributes"
 	"github.com/hookretry/hookretry/internal/dispatch"
+	"github.com/hookretry/hookretry/internal/dispatch/scheduler"
 	"github.com/hookretry/hookretry/internal/headerlog"
 	"github.com/hookretry/hookretry/internal/ids"
 	"github.com/hookretry/hookretry/internal/microtime"
@@ -113,11 +114,13 @@ func (e *Engine) loadAdapter(row *store.Endpoint) *endpointAdapter {
 	return e.adapters.GetOrBuild(row, func() *endpointAdapter {
 		adapter := &endpointAdapter{sender: e.config.Sender, id: row.ID, tenant: row.Tenant}
 		var err error
-		if adapter.settings, err = e.codec.Decode(row.ID, row.Settings.Reveal()); err != nil {
+		adapter.settings, err = e.codec.Decode(row.ID, row.Settings.Reveal())
+		if err != nil {
 			adapter.decodeErr = fmt.Errorf("hookretry: endpoint %q cannot be read: %w", row.ID, err)
 		}
 		var known bool
-		if adapter.policy, known = e.findPolicy(row.Policy); !known {
+		adapter.policy, known = e.findPolicy(row.Policy)
+		if !known {
 			adapter.policyErr = fmt.Errorf("endpoint %q has the policy %q, which is not in Config.Policies", row.ID, row.Policy)
 		}
 		adapter.limits = dispatch.Limits{
@@ -132,7 +135,7 @@ func (e *Engine) loadAdapter(row *store.Endpoint) *endpointAdapter {
 	})
 }
 
-func (a *endpointAdapter) GetLimits() *dispatch.Limits { return &a.limits }
+func (a *endpointAdapter) Limits() *dispatch.Limits { return &a.limits }
 
 // loadResumedState returns the state of delivery for an attempt that starts at start. A resume writes to
 // no delivery, so its pause is excluded here. The process that resumed may have had a later clock.
@@ -153,12 +156,16 @@ func (a *endpointAdapter) CancelStart(endpoint *store.EndpointState, stake store
 	CancelStart((*EndpointState)(endpoint), Stake(stake))
 }
 
-func (a *endpointAdapter) Finish(endpoint *store.Endpoint, delivery *store.Delivery, attempt *dispatch.Attempt, now time.Time) dispatch.AuditChange {
-	state, sent := loadResumedState(endpoint, delivery, attempt.Claim.Start), &attempt.Result
+func (a *endpointAdapter) Finish(endpoint *store.Endpoint, delivery *store.Delivery, attempt *dispatch.Attempt, now time.Time) (action, cause string) {
+	state := loadResumedState(endpoint, delivery, attempt.Claim.Start)
+	sent := &attempt.Result
 	result := Result{Start: sent.Start, End: sent.End, Response: Response{StatusCode: sent.StatusCode, RetryAfter: sent.RetryAfter}}
 	result.DeliveryID = formatIDForJitter(&a.policy, delivery.Key)
 	change := a.policy.applyResult((*EndpointState)(&endpoint.State), &state, Stake(attempt.Claim.Stake), result, ErrorKind(sent.Kind))
 	delivery.State = storeDeliveryState(&state)
+	if outcome := ErrorKind(sent.Kind).Outcome(); outcome != OutcomeInterrupted {
+		recordActivity(&endpoint.Dispatch.Activity, outcome, sent.End)
+	}
 	return recordChange(endpoint, change, now)
 }
 
@@ -170,7 +177,8 @@ func (a *endpointAdapter) Drop(endpoint store.EndpointState, delivery *store.Del
 
 func (a *endpointAdapter) Send(ctx context.Context, attempt *dispatch.Attempt) dispatch.Result {
 	event, err := attributes.Decode(attempt.EventAttributes)
-	if err = cmp.Or(a.policyErr, a.decodeErr, err); err != nil {
+	err = cmp.Or(a.policyErr, a.decodeErr, err)
+	if err != nil {
 		return a.Interrupt(attempt, err)
 	}
 	response, err := a.sender.Send(ctx, Request{
@@ -224,17 +232,14 @@ func classifyCancellation(ctx context.Context, err error) error {
 func (a *endpointAdapter) buildResult(attempt *dispatch.Attempt, result Result) dispatch.Result {
 	kind := result.Kind()
 	built := dispatch.Result{
-		Kind: string(kind), StatusCode: result.Response.StatusCode, RetryAfter: result.Response.RetryAfter, TimedOut: kind == KindTimeout,
+		Kind: string(kind), StatusCode: result.Response.StatusCode, RetryAfter: result.Response.RetryAfter,
 		Log: a.buildLogText(result, kind),
 	}
 	built.Log.Omit = !shouldLogAttempt(kind, attempt.Delivery.State.Interruptions)
-	switch kind.Outcome() {
-	case OutcomeSucceeded:
-		built.Outcome = dispatch.Succeeded
-	case OutcomeFailed:
-		built.Outcome = dispatch.Failed
-	case OutcomeInterrupted:
-		built.Outcome = dispatch.Interrupted
+	if kind == KindTimeout {
+		built.Ending = scheduler.TimedOut
+	} else if kind.Outcome() == OutcomeInterrupted {
+		built.Ending = scheduler.Interrupted
 	}
 	return built
 }
@@ -280,7 +285,7 @@ func (a *endpointAdapter) redactSecrets(text string) string {
 }
 
 // recordChange keeps the time and the cause of change in the endpoint's row, and returns its audit entry.
-func recordChange(endpoint *store.Endpoint, change Change, now time.Time) dispatch.AuditChange {
+func recordChange(endpoint *store.Endpoint, change Change, now time.Time) (action, cause string) {
 	transition := store.Transition{At: now, Cause: string(change.Cause)}
 	switch change.Action {
 	case ActionDisabled:
@@ -291,7 +296,32 @@ func recordChange(endpoint *store.Endpoint, change Change, now time.Time) dispat
 	case ActionResumed:
 		endpoint.Dispatch.LastResume = transition
 	}
-	return dispatch.AuditChange{Action: string(change.Action), Cause: string(change.Cause)}
+	return string(change.Action), string(change.Cause)
+}
+
+// recordActivity counts an attempt that succeeded or failed in the hour of at.
+func recordActivity(activity *store.Activity, outcome Outcome, at time.Time) {
+	const secondsPerHour = 3600
+	latest := microtime.PickLatest(activity.LastSuccessAt, activity.LastFailureAt)
+	hoursBefore := latest.Unix()/secondsPerHour - at.Unix()/secondsPerHour
+	if hoursBefore < 0 {
+		shift := min(-hoursBefore, store.ActivityHours)
+		for _, counts := range [...][]uint32{activity.Succeeded[:], activity.Failed[:]} {
+			copy(counts[shift:], counts)
+			clear(counts[:shift])
+		}
+		hoursBefore = 0
+	}
+	counts := &activity.Failed
+	if outcome == OutcomeSucceeded {
+		counts = &activity.Succeeded
+		activity.LastSuccessAt = microtime.PickLatest(activity.LastSuccessAt, at)
+	} else {
+		activity.LastFailureAt = microtime.PickLatest(activity.LastFailureAt, at)
+	}
+	if hoursBefore < store.ActivityHours {
+		counts[hoursBefore]++
+	}
 }
 
 func loadDeliveryState(s *store.DeliveryState) DeliveryState {

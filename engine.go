@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/benbjohnson/clock"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/hookretry/hookretry/internal/attributes"
 	"github.com/hookretry/hookretry/internal/background"
@@ -83,17 +84,21 @@ type Config struct {
 //   - to migrate from another sender: [API.ImportEndpoints], [API.ImportDeliveries].
 type Engine struct {
 	API
+	stepperHandle
 
-	config          Config // with its defaults filled in
-	keys            ids.Source
-	codec           settings.Codec
-	adapters        settings.Cache[*endpointAdapter]
-	subscribers     subscribers.Cache
-	lockedRetrySlot chan struct{} // see publishWhenUnlocked
-	publishQueue    groupcommit.Queue[*publishCall]
-	dispatch        *dispatch.Service
-	maintenance     *maintenance.Runner
+	config        Config // with its defaults filled in
+	keys          ids.Source
+	codec         settings.Codec
+	adapters      settings.Cache[*endpointAdapter]
+	subscribers   subscribers.Cache
+	lockedRetries *semaphore.Weighted // see publishWhenUnlocked
+	publishQueue  groupcommit.Queue[*publishCall]
+	dispatch      *dispatch.Service
+	maintenance   *maintenance.Runner
 }
+
+// stepperHandle lets package sim make the steps of Run one at a time, through no exported name.
+type stepperHandle = dispatch.Handle
 
 // API is the calls that publish, manage endpoints and read the history. An [Engine] has them for
 // all tenants, and [Engine.Tenant] for one.
@@ -168,7 +173,7 @@ func New(config Config) (*Engine, error) {
 		return nil, checkField("Config.EncryptionKeys", err)
 	}
 	config = config.withDefaults()
-	e := &Engine{config: config, keys: ids.Source{Rand: config.Rand}, codec: codec, lockedRetrySlot: make(chan struct{}, 1)}
+	e := &Engine{config: config, keys: ids.Source{Rand: config.Rand}, codec: codec, lockedRetries: semaphore.NewWeighted(1)}
 	e.engine = e
 	maintenanceConfig := maintenance.Config{
 		Store: config.Store, Clock: config.Clock, Logger: config.Logger, Retention: config.Retention,
@@ -181,8 +186,9 @@ func New(config Config) (*Engine, error) {
 	e.dispatch = dispatch.NewService(dispatch.Config{
 		Store: config.Store, Clock: config.Clock, Logger: config.Logger, Concurrency: config.Concurrency, Grace: config.Grace,
 		LoadRules:    func(row *store.Endpoint) dispatch.Rules { return e.loadAdapter(row) },
-		TimeoutCause: ErrTimeout, Observer: e.newDispatchObserver(), Maintenance: e.maintenance,
+		TimeoutCause: ErrTimeout, OnCommit: e.observeCommit, Maintenance: e.maintenance,
 	})
+	e.stepperHandle = dispatch.NewHandle(e.dispatch)
 	return e, nil
 }
 
@@ -222,14 +228,17 @@ func (c Config) validatePolicy(policy Policy) error {
 
 func (c Config) withDefaults() Config {
 	clonePolicy := func(policy Policy) Policy {
-		policy.Schedule, policy.NoRetryOn, policy.RetryOn = slices.Clone(policy.Schedule), slices.Clone(policy.NoRetryOn), slices.Clone(policy.RetryOn)
+		policy.Schedule = slices.Clone(policy.Schedule)
+		policy.NoRetryOn = slices.Clone(policy.NoRetryOn)
+		policy.RetryOn = slices.Clone(policy.RetryOn)
 		return policy.WithDefaults()
 	}
 	policies := make(map[string]Policy, len(c.Policies))
 	for name, policy := range c.Policies {
 		policies[name] = clonePolicy(policy)
 	}
-	c.Policy, c.Policies = clonePolicy(c.Policy), policies
+	c.Policy = clonePolicy(c.Policy)
+	c.Policies = policies
 	c.Concurrency = cmp.Or(c.Concurrency, defaultConcurrency)
 	if limited, ok := c.Sender.(interface{ MaxConcurrency() int }); ok {
 		c.Concurrency = max(min(c.Concurrency, limited.MaxConcurrency()), 1)
@@ -278,6 +287,22 @@ type TickReport struct {
 	Disabled int
 }
 
+func (r *TickReport) addCommit(commit *dispatch.Commit) {
+	r.Started += commit.StartedCount
+	r.Dropped += commit.DroppedCount
+	r.Disabled += commit.DisabledCount
+	for i := range commit.Attempts {
+		switch ErrorKind(commit.Attempts[i].Result.Kind).Outcome() {
+		case OutcomeSucceeded:
+			r.Succeeded++
+		case OutcomeFailed:
+			r.Failed++
+		case OutcomeInterrupted:
+			r.Interrupted++
+		}
+	}
+}
+
 // Tick reads the clock, sends what was due by then, stores the results, runs OnAudit and returns.
 // It waits only for its own attempts. With one engine and a stopped clock it stores the same history
 // whatever the store or the concurrency. Use it in tests, or from a loop of your own with NextDue.
@@ -288,8 +313,9 @@ func (e *Engine) Tick(ctx context.Context) (TickReport, error) {
 	if err := cmp.Or(e.checkSender(), ctx.Err()); err != nil {
 		return TickReport{}, err
 	}
-	report, err := e.dispatch.Tick(ctx)
-	return TickReport(report), err
+	var report TickReport
+	err := e.dispatch.Tick(ctx, report.addCommit)
+	return report, err
 }
 
 // Run delivers until ctx ends. Call it once in each process that should send.
@@ -323,10 +349,6 @@ func (e *Engine) NextDue(ctx context.Context) (at time.Time, ok bool, err error)
 	at, err = e.dispatch.GetNextDue(ctx)
 	return at, !at.IsZero(), err
 }
-
-// NewStepper is how package sim makes the steps of Tick one at a time, with attempts that take
-// simulated time. Its result is an internal type, whose methods may change in any release.
-func (e *Engine) NewStepper() *dispatch.Stepper { return e.dispatch.NewStepper() }
 
 // Observer is notified of what an engine has stored, just after the commit. Any field may be nil.
 // The calls block deliveries, so they must be quick, and several can run at once. Unlike OnAudit they
@@ -390,31 +412,27 @@ type RequeuedDelivery struct {
 	PreviousReason Reason
 }
 
-func (e *Engine) newDispatchObserver() dispatch.Observer {
-	config := &e.config
-	observer := dispatch.Observer{Audit: func(ctx context.Context, entry store.Audit) {
+func (e *Engine) observeCommit(ctx context.Context, commit *dispatch.Commit) {
+	observer := &e.config.Observer
+	for i := 0; i < len(commit.Attempts) && observer.Attempt != nil; i++ {
+		attempt := &commit.Attempts[i]
+		event, _ := attributes.Decode(attempt.EventAttributes) // Send has reported any error as the attempt's.
+		callObserver(ctx, e.config.Logger, observer.Attempt, ObservedAttempt{
+			Attempt: newAttemptView(ids.FormatDelivery(attempt.Delivery.Key), attempt.Entry), EndpointID: attempt.EndpointID, Tenant: attempt.Tenant,
+			Lateness: max(attempt.Entry.Start.Sub(attempt.Delivery.State.Due), 0), TraceContext: event.TraceContext,
+		})
+	}
+	for _, entry := range commit.Audit {
 		e.maintenance.NotifyAudit()
-		callObserver(ctx, config.Logger, config.Observer.Audit, newAuditView(entry))
-	}}
-	if config.Observer.Attempt != nil {
-		observer.Attempt = func(ctx context.Context, r dispatch.AttemptRecord) {
-			event, _ := attributes.Decode(r.EventAttributes) // Send has reported any error as the attempt's.
-			callObserver(ctx, config.Logger, config.Observer.Attempt, ObservedAttempt{
-				Attempt: newAttemptView(ids.FormatDelivery(r.Attempt.Delivery), r.Attempt), EndpointID: r.EndpointID, Tenant: r.Tenant,
-				Lateness: max(r.Attempt.Start.Sub(r.Due), 0), TraceContext: event.TraceContext,
-			})
-		}
+		callObserver(ctx, e.config.Logger, observer.Audit, newAuditView(entry))
 	}
-	if config.Observer.Finished != nil {
-		observer.Finished = func(ctx context.Context, r dispatch.FinishedRecord) {
-			key, state := r.Delivery.Key, &r.Delivery.State
-			callObserver(ctx, config.Logger, config.Observer.Finished, FinishedDelivery{
-				ID: ids.FormatDelivery(key), EndpointID: r.EndpointID, Tenant: r.Tenant, Status: Status(state.Status),
-				Reason: Reason(state.Reason), Attempts: state.Attempts, PublishedAt: key.Event.Time(), At: r.At,
-			})
-		}
+	for i := 0; i < len(commit.Finished) && observer.Finished != nil; i++ {
+		delivery := commit.Finished[i]
+		callObserver(ctx, e.config.Logger, observer.Finished, FinishedDelivery{
+			ID: ids.FormatDelivery(delivery.Key), EndpointID: delivery.EndpointID, Tenant: delivery.Tenant, Status: Status(delivery.State.Status),
+			Reason: Reason(delivery.State.Reason), Attempts: delivery.State.Attempts, PublishedAt: delivery.Key.Event.Time(), At: commit.Time,
+		})
 	}
-	return observer
 }
 
 // callObserver does nothing if callback is nil, and logs a panic in it.

@@ -65,7 +65,7 @@ func TestInvariantsHoldUnderFaults(t *testing.T) {
 				RunFaultHistory(t, NewDatabase(t, &server, kind).Open(), historySeed, branches)
 			}
 			if kind == "memory" {
-				branches.AssertCovered(t, "crash in flight", "failed before commit", "failed after commit", "lost claim", "late result", "repeated result",
+				branches.AssertCovered(t, "crash in flight", "overlapping plans", "failed before commit", "failed after commit", "lost claim", "late result", "repeated result",
 					"claim released", "in flight during a disable", "disabled by streak", "past a shortened schedule", "redelivered", "pruned", "deleted",
 					"past MaxAge", "MaxAge without ScheduleStart", "status not retried", "attempt lengthened the streak", "disabled by failing time",
 					"paused", "resumed", "canceled")

@@ -332,13 +332,12 @@ func (e *Engine) publishWhenUnlocked(ctx context.Context, events []preparedEvent
 	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(5*time.Millisecond), backoff.WithMaxInterval(500*time.Millisecond), backoff.WithMaxElapsedTime(0))
 	for errors.Is(err, store.ErrLocked) {
 		background.Sleep(ctx, waits.NextBackOff(), nil)
-		select {
-		case e.lockedRetrySlot <- struct{}{}:
-		case <-ctx.Done():
-			return nil, fmt.Errorf("%w: %w", store.ErrLocked, ctx.Err())
+		err = e.lockedRetries.Acquire(ctx, 1)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", store.ErrLocked, err)
 		}
 		published, err = func() ([]Published, error) {
-			defer func() { <-e.lockedRetrySlot }()
+			defer e.lockedRetries.Release(1)
 			return publisher.publish(ctx)
 		}()
 		if ctx.Err() != nil && err != nil {

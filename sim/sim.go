@@ -85,7 +85,7 @@ func New(cfg Config) (*World, error) {
 	if w.Engine, err = hookretry.New(engine); err != nil {
 		return nil, err
 	}
-	w.stepper = w.Engine.NewStepper()
+	w.stepper = dispatch.NewStepper(w.Engine)
 	return w, nil
 }
 

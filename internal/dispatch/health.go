@@ -25,7 +25,9 @@ type health struct {
 func (h *health) trackRun() (markStopped func()) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	h.runCount, h.lastPollAt, h.commitErr = h.runCount+1, time.Now(), nil
+	h.runCount++
+	h.lastPollAt = time.Now()
+	h.commitErr = nil
 	return func() {
 		h.mutex.Lock()
 		defer h.mutex.Unlock()
@@ -34,13 +36,14 @@ func (h *health) trackRun() (markStopped func()) {
 }
 
 // recordPoll takes a poll's error, and whether no work is left that a commit could fail on.
-func (h *health) recordPoll(err error, idle bool) {
+func (h *health) recordPoll(err error, isIdle bool) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	if err != nil {
 		return
 	}
-	if h.lastPollAt = time.Now(); idle {
+	h.lastPollAt = time.Now()
+	if isIdle {
 		h.commitErr = nil
 	}
 }

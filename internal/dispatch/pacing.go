@@ -5,58 +5,74 @@ import (
 
 	"github.com/benbjohnson/clock"
 
+	"github.com/hookretry/hookretry/internal/dispatch/scheduler"
 	"github.com/hookretry/hookretry/internal/microtime"
-	"github.com/hookretry/hookretry/store"
 )
 
-// pollSchedule decides when Run polls, and how far back.
+// pollSchedule decides when Run polls. A complete poll reads all due wake times. A recent poll reads those
+// of the last PollInterval, which skips the rows that were seen and the dead rows before them. One of each
+// can be in progress, so that a long complete poll hides no new work.
 type pollSchedule struct {
-	inProgress bool
-	// These are in real time. No poll starts before earliestAt, which bounds the store's time in polls.
-	earliestAt, completeAt, followUpAt time.Time
-	followUpInterval                   time.Duration
-	// lastUntil is the end of the previous poll's range, on the engine's clock.
+	complete, recent pollTimer
+	// earliestAt bounds the store's time in recent polls.
+	earliestAt       time.Time
+	followUpInterval time.Duration
+	// lastUntil is the end of the previous poll's range, on the engine's clock. The other times are real.
 	lastUntil time.Time
+}
+
+type pollTimer struct {
+	isRunning bool
+	dueAt     time.Time
+}
+
+func (t *pollTimer) computeDelay(now time.Time) time.Duration {
+	if t.isRunning {
+		return scheduler.PollInterval
+	}
+	return t.dueAt.Sub(now)
 }
 
 // startFollowUps polls again at growing intervals. A signal can precede its commit: the engine does
 // not see when the application's transaction ends.
-func (s *pollSchedule) startFollowUps() { s.followUpInterval = time.Millisecond }
+func (s *pollSchedule) startFollowUps() { s.followUpInterval = scheduler.MinPollInterval }
 
 // computeDelay returns how long to wait before the next poll.
-func (s *pollSchedule) computeDelay(now time.Time, needed bool) time.Duration {
-	switch {
-	case s.inProgress:
-		return pollInterval
-	case needed:
-		return s.earliestAt.Sub(now)
+func (s *pollSchedule) computeDelay(now time.Time, isNeeded bool) time.Duration {
+	if isNeeded {
+		s.recent.dueAt = now
 	}
-	return microtime.PickLatest(microtime.PickEarliest(s.completeAt, s.followUpAt), s.earliestAt).Sub(now)
+	recentDelay := max(s.recent.computeDelay(now), s.earliestAt.Sub(now))
+	return min(s.complete.computeDelay(now), recentDelay)
 }
 
-// beginPoll returns the start of the poll's range, which is the zero time for a complete poll.
-func (s *pollSchedule) beginPoll(now, engineNow time.Time) time.Time {
-	s.inProgress, s.followUpAt = true, time.Time{}
-	if s.followUpInterval > 0 && s.followUpInterval < pollInterval {
-		s.followUpAt = now.Add(s.followUpInterval)
+// beginPoll returns the timer of the poll that is due, and the start of its range.
+func (s *pollSchedule) beginPoll(now, engineNow time.Time) (timer *pollTimer, from time.Time) {
+	s.recent.dueAt = now.Add(scheduler.PollInterval)
+	if s.followUpInterval > 0 && s.followUpInterval < scheduler.PollInterval {
+		s.recent.dueAt = now.Add(s.followUpInterval)
 		s.followUpInterval += s.followUpInterval / 2
 	}
-	if !now.Before(s.completeAt) {
-		return time.Time{}
+	if s.complete.computeDelay(now) <= 0 {
+		s.complete.isRunning = true
+		return &s.complete, time.Time{}
 	}
-	return microtime.PickEarliest(s.lastUntil, engineNow).Add(-pollInterval)
+	s.recent.isRunning = true
+	return &s.recent, microtime.PickEarliest(s.lastUntil, engineNow).Add(-scheduler.PollInterval)
 }
 
-func (s *pollSchedule) endPoll(startedAt time.Time, query store.WakeupQuery, succeeded bool) {
+func (s *pollSchedule) endPoll(timer *pollTimer, startedAt time.Time, p *poll) {
 	now := time.Now()
+	timer.isRunning = false
 	// A pause of the process, or a wait for a connection, is no measure of the poll's cost.
-	duration := min(now.Sub(startedAt), pollInterval)
-	s.inProgress, s.earliestAt = false, now.Add(min(2*duration, pollInterval/10))
-	if !succeeded {
+	restTime := scheduler.IdleFactor * min(now.Sub(startedAt), scheduler.PollInterval)
+	s.earliestAt = now.Add(min(restTime, scheduler.MaxPollRest))
+	if p.err != nil {
 		return
 	}
-	if s.lastUntil = query.Until; query.From.IsZero() {
-		s.completeAt = startedAt.Add(max(pollInterval, 5*duration))
+	s.lastUntil = p.query.Until
+	if timer == &s.complete {
+		timer.dueAt = microtime.PickLatest(startedAt.Add(scheduler.PollInterval), now.Add(restTime))
 	}
 }
 
@@ -82,7 +98,8 @@ func (w *wakeTimer) waitUntil(at time.Time) <-chan time.Time {
 	}
 	if w.timer == nil || !at.Equal(w.at) {
 		w.stop()
-		w.at, w.timer = at, w.clock.Timer(wait)
+		w.at = at
+		w.timer = w.clock.Timer(wait)
 	}
 	return w.timer.C
 }

@@ -2,23 +2,19 @@ package dispatch
 
 import (
 	"context"
-	"maps"
 	"time"
 
 	"github.com/hookretry/hookretry/internal/background"
+	"github.com/hookretry/hookretry/internal/dispatch/scheduler"
 	"github.com/hookretry/hookretry/internal/microtime"
 	"github.com/hookretry/hookretry/store"
 )
 
-// maxWakeupsPerPoll bounds the endpoints that one poll adds to the scheduler.
-const maxWakeupsPerPoll = 100_000
-
 // poll is one read of the store's wake times.
 type poll struct {
-	query store.WakeupQuery
-	// outcomeCount is the dispatcher's at the start. The poll may predate any later outcome.
-	outcomeCount   uint64
-	clockRegressed bool
+	id                scheduler.PollID
+	query             store.WakeupQuery
+	hasClockRegressed bool
 
 	due  []store.Wakeup
 	next time.Time
@@ -26,15 +22,20 @@ type poll struct {
 }
 
 // planPoll returns a poll of the wake times since from. The zero time covers all of them.
-func (d *dispatcher) planPoll(from time.Time) poll {
+func (d *dispatcher) planPoll(from time.Time) *poll {
 	now := d.service.readClock()
-	until := microtime.PickEarliest(now, d.options.dueCutoff)
+	p := &poll{
+		id:    d.scheduler.BeginPoll(),
+		query: store.WakeupQuery{From: from, Until: microtime.PickEarliest(now, d.tickTime), Limit: scheduler.MaxWakeupsPerPoll},
+	}
 	skewedUntil := d.service.detectClockRegression(now)
 	if !skewedUntil.IsZero() {
-		from, until = time.Time{}, skewedUntil
+		p.hasClockRegressed = true
+		p.query.From = time.Time{}
+		p.query.Until = skewedUntil
 	}
-	d.pollNeeded, d.nextWakeAt = false, time.Time{}
-	return poll{query: store.WakeupQuery{From: from, Until: until, Limit: maxWakeupsPerPoll}, outcomeCount: d.outcomeCount, clockRegressed: !skewedUntil.IsZero()}
+	d.nextWakeAt = time.Time{}
+	return p
 }
 
 func (s *Service) runPoll(ctx context.Context, p *poll) {
@@ -42,69 +43,61 @@ func (s *Service) runPoll(ctx context.Context, p *poll) {
 	p.err = background.WrapStoreError(p.err)
 }
 
-// handlePoll queues the due endpoints that a poll found, and returns its error.
-func (d *dispatcher) handlePoll(p *poll) error {
+// finishPoll passes the scheduler the due endpoints that a poll found, and returns its error.
+func (d *dispatcher) finishPoll(p *poll) error {
 	if p.err != nil {
-		d.pollNeeded = true
+		d.scheduler.RequestPoll()
 		return p.err
 	}
-	if p.clockRegressed {
+	if p.hasClockRegressed {
 		d.service.acknowledgeClockRegression()
 	}
 	d.nextWakeAt = microtime.PickEarliest(d.nextWakeAt, p.next)
-	now := d.service.readClock()
+	now := d.stopwatch.readElapsed()
 	for _, wakeup := range p.due {
-		switch endpoint := d.getEntry(wakeup.Endpoint); {
-		case endpoint.suspended:
-			endpoint.polledWhileSuspended = true
-		case endpoint.lastOutcome > p.outcomeCount: // That transaction may have cleared this wake time.
-			d.pollNeeded = d.pollNeeded || endpoint.position.queue == nil
-		default:
-			if wakeup.Responsive && endpoint.request.class >= neverAttempted {
-				d.scheduler.remove(endpoint)
-				endpoint.request.class = respondedEarlier
-			}
-			d.enqueueDue(endpoint, wakeup.Tenant, now)
-		}
+		d.scheduler.AddWakeup(scheduler.EndpointKey(wakeup.Endpoint), wakeup.Tenant, p.id, now)
 	}
 	return nil
 }
 
-// handlePublishes queues the endpoints to which this engine has published, which saves a poll.
-func (d *dispatcher) handlePublishes(published []DueEndpoint) {
-	if len(published) == 0 {
-		return
+// pollAll makes a complete poll in the caller's goroutine.
+func (d *dispatcher) pollAll(ctx context.Context) error {
+	p := d.planPoll(time.Time{})
+	d.service.runPoll(ctx, p)
+	return d.finishPoll(p)
+}
+
+// collectNotifications passes the scheduler what this engine has published, and the wake time if it is due.
+func (d *dispatcher) collectNotifications() {
+	now := d.stopwatch.readElapsed()
+	for _, due := range d.service.takeNotifications() {
+		d.scheduler.AddDelivery(scheduler.EndpointKey(due.key), due.tenant, due.bodyBytes, now)
 	}
-	now, contended := d.service.readClock(), d.scheduler.waitingCount > 0
-	for _, due := range published {
-		endpoint := d.getEntry(due.Key)
-		if endpoint.suspended {
-			endpoint.publishedWhileSuspended = true
-			continue
-		}
-		// If it has to wait, it should do so in the lane of its stored responsiveness.
-		d.pollNeeded = d.pollNeeded || (contended && endpoint.lastOutcome == 0 && endpoint.position.queue == nil)
-		d.enqueueDue(endpoint, due.Tenant, now)
+	if microtime.IsDue(d.nextWakeAt, d.service.readClock()) {
+		d.scheduler.RequestPoll()
+		d.nextWakeAt = time.Time{}
 	}
 }
 
-func (d *dispatcher) enqueueDue(endpoint *endpointEntry, tenant string, now time.Time) {
-	if endpoint.position.queue != nil {
-		return
+// maxClockRegression is how far the clock can go back before stored wake times are recomputed.
+const maxClockRegression = time.Minute
+
+// detectClockRegression returns the zero time, unless the clock was far ahead of now at an earlier
+// call. Wake times from then may be too late, and it returns the latest that a rate limit can have set.
+func (s *Service) detectClockRegression(now time.Time) (skewedUntil time.Time) {
+	const maxStartInterval = 24 * time.Hour
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.latestPollTime.Sub(now) > maxClockRegression {
+		skewedUntil = s.latestPollTime.Add(maxStartInterval + time.Hour)
 	}
-	request := &endpoint.request
-	if request.class == respondedRecently && now.Sub(endpoint.lastPlannedAt) >= recentResponseAge {
-		request.class = respondedEarlier
-	}
-	request.tenant, request.busy, request.bodyBytes = tenant, endpoint.inFlightCount > 0, 0
-	d.scheduler.enqueue(endpoint)
+	s.latestPollTime = microtime.PickLatest(s.latestPollTime, now)
+	return skewedUntil
 }
 
-// evictIdleEntries forgets the endpoints that have had no work for recentResponseAge.
-func (d *dispatcher) evictIdleEntries() {
-	now := d.service.readClock()
-	maps.DeleteFunc(d.endpoints, func(_ store.EndpointKey, e *endpointEntry) bool {
-		return !e.suspended && !e.needsCleanup && e.position.queue == nil && e.inFlightCount+e.uncommitted.countItems() == 0 &&
-			now.Sub(e.lastPlannedAt).Abs() >= recentResponseAge
-	})
+// acknowledgeClockRegression follows a successful poll up to the result of detectClockRegression.
+func (s *Service) acknowledgeClockRegression() {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.latestPollTime = time.Time{}
 }

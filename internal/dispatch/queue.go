@@ -5,12 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hookretry/hookretry/internal/dispatch/scheduler"
 	"github.com/hookretry/hookretry/internal/microtime"
 	"github.com/hookretry/hookretry/store"
 )
-
-// maxCleanupRows bounds the rows of dropped or deleted deliveries that one cleanup changes.
-const maxCleanupRows = 1000
 
 // An endpoint's QueueCursor lets a read skip the deliveries in flight, and the dead rows before
 // them. Every pending delivery with no claim is at or after it, or has a wake time that no Update has
@@ -50,28 +48,27 @@ func (e *lockedEndpoint) countClaimsFromCursor() (count int) {
 // readQueues reads the head of each endpoint's queue: what might start, and one more row for the
 // wake time. It also looks for stale deliveries, which only a cleanup fails.
 func (t *transaction) readQueues() {
-	p := t.plan
-	reads, owners := resetBuffer(&p.buffers.queueReads, len(t.endpoints)), p.buffers.readOwners[:0]
+	reads := make([]store.QueueRead, 0, len(t.endpoints))
+	owners := make([]*lockedEndpoint, 0, len(t.endpoints))
 	staleLimit := t.computeCleanupShare()
-	t.groupByTenant()
 	for i := range t.endpoints {
 		endpoint := &t.endpoints[i]
 		if endpoint.isDeleted() {
 			continue
 		}
-		row, limits := endpoint.row, endpoint.rules.GetLimits()
-		if capacity := limits.MaxInFlight - len(row.Dispatch.Claims); capacity > 0 {
-			endpoint.startLimit = min(max(t.computeEvenShare(endpoint), 1, endpoint.resultCount), capacity, limits.Burst)
-			reads, owners = append(reads, store.QueueRead{
-				Endpoint: row.Key, Epoch: row.State.Epoch, From: row.Dispatch.QueueCursor, Until: p.dueCutoff,
-				Limit: endpoint.countClaimsFromCursor() + endpoint.startLimit + 1,
-			}), append(owners, endpoint)
+		row := endpoint.row
+		if capacity := endpoint.computeCapacity(); capacity > 0 {
+			limit := endpoint.countClaimsFromCursor() + min(endpoint.turn.Grant.AttemptCount(), capacity) + 1
+			reads = append(reads, store.QueueRead{Endpoint: row.Key, Epoch: row.State.Epoch, From: row.Dispatch.QueueCursor, Until: t.dueCutoff, Limit: limit})
+			owners = append(owners, endpoint)
 		}
 		if row.State.Epoch > 0 {
-			reads, owners = append(reads, store.QueueRead{Endpoint: row.Key, Epoch: row.State.Epoch, Stale: true, Limit: staleLimit + 1}), append(owners, endpoint)
+			reads = append(reads, store.QueueRead{Endpoint: row.Key, Epoch: row.State.Epoch, Stale: true, Limit: staleLimit + 1})
+			owners = append(owners, endpoint)
 		}
 	}
-	if p.buffers.readOwners = owners; t.flushChanges() != nil || len(reads) == 0 {
+	err := t.flushChanges()
+	if err != nil || len(reads) == 0 {
 		return
 	}
 	var queues [][]store.Delivery
@@ -80,7 +77,7 @@ func (t *transaction) readQueues() {
 		if reads[i].Stale {
 			t.failStaleDeliveries(owners[i], queue, staleLimit)
 		} else {
-			owners[i].setQueue(queue, p.dueCutoff)
+			owners[i].setQueue(queue, t.dueCutoff)
 		}
 	}
 }
@@ -92,7 +89,8 @@ func (e *lockedEndpoint) setQueue(rows []store.Delivery, dueCutoff time.Time) {
 			return !delivery.State.Due.After(dueCutoff) && e.hasClaim(delivery.Key.Event)
 		})
 	}
-	if e.queue = rows; len(rows) > 0 {
+	e.queue = rows
+	if len(rows) > 0 {
 		e.row.Dispatch.QueueCursor = getPosition(&rows[0])
 	}
 }
@@ -106,15 +104,15 @@ func (e *lockedEndpoint) popQueue() {
 
 // computeCleanupShare returns how many rows each endpoint may clean up.
 func (t *transaction) computeCleanupShare() int {
-	if t.plan.kind != cleanupPlan {
+	if !t.plan.step.IsCleanup {
 		return 0
 	}
-	return maxCleanupRows / max(len(t.endpoints), 1)
+	return scheduler.MaxCleanupRows / max(len(t.endpoints), 1)
 }
 
 // failStaleDeliveries stores up to limit deliveries as dropped, which readers already report.
 func (t *transaction) failStaleDeliveries(endpoint *lockedEndpoint, stale []store.Delivery, limit int) {
-	endpoint.planned.needsCleanup = len(stale) > limit
+	endpoint.turn.Outcome.NeedsCleanup = len(stale) > limit
 	droppedAt := t.now
 	if state := &endpoint.row.Dispatch; state.LastDisableEpoch == endpoint.row.State.Epoch {
 		droppedAt = state.LastDisable.At
@@ -123,8 +121,8 @@ func (t *transaction) failStaleDeliveries(endpoint *lockedEndpoint, stale []stor
 		endpoint.rules.Drop(endpoint.row.State, &delivery.State)
 		setFinishTime(&delivery, microtime.PickLatest(droppedAt, microtime.PickLatest(delivery.LastAttemptAt, delivery.Key.Event.Time())))
 		t.saveDelivery(endpoint, &delivery)
-		t.plan.report.Dropped++
-		t.plan.progress = true
+		t.plan.commit.DroppedCount++
+		t.plan.hasProgress = true
 	}
 }
 
@@ -138,10 +136,17 @@ func (t *transaction) purgeDeletedEndpoints() {
 }
 
 func (t *transaction) purgeEndpoint(endpoint *lockedEndpoint, maxRows int) {
-	endpoint.row.Dispatch.Claims, endpoint.planned.needsCleanup = nil, true
-	if maxRows > 0 && t.flushChanges() == nil {
-		var deliveryCount int
-		deliveryCount, t.err = t.tx.Purge(endpoint.row.Key, maxRows)
-		endpoint.planned.needsCleanup, t.plan.progress = deliveryCount > 0, true
+	endpoint.row.Dispatch.Claims = nil
+	endpoint.turn.Outcome.NeedsCleanup = true
+	if maxRows == 0 {
+		return
 	}
+	err := t.flushChanges()
+	if err != nil {
+		return
+	}
+	var deliveryCount int
+	deliveryCount, t.err = t.tx.Purge(endpoint.row.Key, maxRows)
+	endpoint.turn.Outcome.NeedsCleanup = deliveryCount > 0
+	t.plan.hasProgress = true
 }

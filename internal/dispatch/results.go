@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/hookretry/hookretry/internal/attributes"
+	"github.com/hookretry/hookretry/internal/dispatch/scheduler"
 	"github.com/hookretry/hookretry/internal/microtime"
 	"github.com/hookretry/hookretry/store"
 )
@@ -32,13 +33,15 @@ func (e *lockedEndpoint) removeClaim(claim *store.Claim) bool {
 func (t *transaction) releaseUnconfirmedClaims() {
 	for i := range t.endpoints {
 		endpoint := &t.endpoints[i]
-		for _, attempt := range endpoint.planned.work.unconfirmedClaims {
+		for _, attempt := range endpoint.work.unconfirmedClaims {
 			claim := &attempt.Claim
-			if attempt.claimAbsent = claim.Stake.Epoch != endpoint.row.State.Epoch || !endpoint.removeClaim(claim); !attempt.claimAbsent {
+			isReleased := claim.Stake.Epoch == endpoint.row.State.Epoch && endpoint.removeClaim(claim)
+			attempt.isClaimAbsent = !isReleased
+			if isReleased {
 				endpoint.rules.CancelStart(&endpoint.row.State, claim.Stake)
 				endpoint.rewindCursor(claim.Position)
 			}
-			t.plan.progress = true
+			t.plan.hasProgress = true
 		}
 	}
 }
@@ -48,16 +51,17 @@ func (t *transaction) releaseUnconfirmedClaims() {
 func (t *transaction) applyResults() {
 	resultCount := 0
 	for i := range t.endpoints {
-		resultCount += len(t.endpoints[i].planned.work.results)
+		resultCount += len(t.endpoints[i].work.results)
 	}
-	t.changes.Deliveries = resetBuffer(&t.plan.buffers.deliveries, resultCount)
-	t.changes.Attempts = resetBuffer(&t.plan.buffers.attempts, resultCount)
-	t.plan.progress = t.plan.progress || resultCount > 0
+	t.changes.Deliveries = make([]store.Delivery, 0, resultCount)
+	t.changes.Attempts = make([]store.Attempt, 0, resultCount)
+	t.plan.commit.Attempts = make([]LoggedAttempt, 0, resultCount)
+	t.plan.hasProgress = t.plan.hasProgress || resultCount > 0
 
 	var late []endpointAttempt
 	for i := range t.endpoints {
 		endpoint := &t.endpoints[i]
-		for _, attempt := range endpoint.planned.work.results {
+		for _, attempt := range endpoint.work.results {
 			switch {
 			case endpoint.isDeleted():
 			case endpoint.removeClaim(&attempt.Claim):
@@ -73,7 +77,7 @@ func (t *transaction) applyResults() {
 		if _, exists := deliveries[result.attempt.Delivery.Key]; exists { // A pruned delivery has no log.
 			entry := newLogEntry(result.attempt)
 			entry.Late = true
-			t.logAttempt(result.endpoint, result.attempt, entry)
+			t.logAttempt(result.attempt, entry)
 		}
 	}
 }
@@ -107,24 +111,30 @@ func (t *transaction) expireLeases() {
 	for i := range t.endpoints {
 		endpoint := &t.endpoints[i]
 		for j := range endpoint.row.Dispatch.Claims {
-			if claim := &endpoint.row.Dispatch.Claims[j]; !claim.Expires.After(t.plan.dueCutoff) && !t.extendOwnLeaseOnce(endpoint, claim) {
-				key := store.DeliveryKey{Event: claim.Event, Endpoint: endpoint.row.Key}
-				lost = append(lost, endpointAttempt{endpoint, &Attempt{Delivery: store.Delivery{Key: key}, Claim: *claim, claimLost: true}})
+			claim := &endpoint.row.Dispatch.Claims[j]
+			if claim.Expires.After(t.dueCutoff) || t.extendOwnLeaseOnce(endpoint, claim) {
+				continue
 			}
+			key := store.DeliveryKey{Event: claim.Event, Endpoint: endpoint.row.Key}
+			attempt := &Attempt{Delivery: store.Delivery{Key: key}, Claim: *claim, EndpointID: endpoint.row.ID, Tenant: endpoint.row.Tenant, isClaimLost: true}
+			lost = append(lost, endpointAttempt{endpoint, attempt})
 		}
 	}
 	deliveries := t.readDeliveries(listDeliveryKeys(lost))
 	for _, expired := range lost {
-		endpoint, attempt := expired.endpoint, expired.attempt
+		endpoint := expired.endpoint
+		attempt := expired.attempt
 		endpoint.removeClaim(&attempt.Claim)
-		t.plan.progress = true
-		var exists bool
-		if attempt.Delivery, exists = deliveries[attempt.Delivery.Key]; !exists {
+		t.plan.hasProgress = true
+		delivery, exists := deliveries[attempt.Delivery.Key]
+		if !exists {
 			endpoint.rules.CancelStart(&endpoint.row.State, attempt.Claim.Stake)
 			continue
 		}
+		attempt.Delivery = delivery
 		attempt.Result = endpoint.rules.Interrupt(attempt, ErrClaimLost)
-		attempt.Result.Start, attempt.Result.End = attempt.Claim.Start, t.now
+		attempt.Result.Start = attempt.Claim.Start
+		attempt.Result.End = t.now
 		t.finishAttempt(endpoint, attempt)
 	}
 }
@@ -133,7 +143,7 @@ func (t *transaction) expireLeases() {
 // extended it before, and reports whether it did. After a jump of the clock or a pause of the
 // process, such an attempt has timed out and its result is about to arrive.
 func (t *transaction) extendOwnLeaseOnce(endpoint *lockedEndpoint, claim *store.Claim) bool {
-	if claim.Token>>32 != t.plan.token>>32 || claim.Expires.After(microtime.AddRoundedUp(claim.Start, endpoint.rules.GetLimits().Lease)) {
+	if claim.Token>>32 != t.plan.token>>32 || claim.Expires.After(microtime.AddRoundedUp(claim.Start, endpoint.rules.Limits().Lease)) {
 		return false
 	}
 	claim.Expires = t.now.Add(time.Second)
@@ -145,37 +155,15 @@ func (t *transaction) finishAttempt(endpoint *lockedEndpoint, attempt *Attempt) 
 	result := &attempt.Result
 	t.changes.Deliveries = append(t.changes.Deliveries, attempt.Delivery)
 	delivery := &t.changes.Deliveries[len(t.changes.Deliveries)-1]
-	delivery.LastAttemptAt, delivery.LastStatusCode = result.Start, result.StatusCode
-	t.addAuditEntry(endpoint, endpoint.rules.Finish(endpoint.row, delivery, attempt, t.now))
+	delivery.LastAttemptAt = result.Start
+	delivery.LastStatusCode = result.StatusCode
+	action, cause := endpoint.rules.Finish(endpoint.row, delivery, attempt, t.now)
+	t.addAuditEntry(endpoint, action, cause)
 	setFinishTime(delivery, t.now)
-	t.logAttempt(endpoint, attempt, newLogEntry(attempt))
+	t.logAttempt(attempt, newLogEntry(attempt))
 	t.trackDelivery(endpoint, delivery)
-	if result.Outcome != Interrupted {
-		endpoint.row.Dispatch.Responsive = !result.TimedOut
-		recordActivity(&endpoint.row.Dispatch.Activity, result.Outcome, result.End)
-	}
-	endpoint.resultCount++
-}
-
-// recordActivity counts an attempt that succeeded or failed in the hour of at.
-func recordActivity(activity *store.Activity, outcome Outcome, at time.Time) {
-	const secondsPerHour = 3600
-	latest := microtime.PickLatest(activity.LastSuccessAt, activity.LastFailureAt)
-	hoursBefore := latest.Unix()/secondsPerHour - at.Unix()/secondsPerHour
-	if hoursBefore < 0 {
-		shift := min(-hoursBefore, store.ActivityHours)
-		for _, counts := range [...][]uint32{activity.Succeeded[:], activity.Failed[:]} {
-			copy(counts[shift:], counts)
-			clear(counts[:shift])
-		}
-		hoursBefore = 0
-	}
-	lastAt, counts := &activity.LastFailureAt, &activity.Failed
-	if outcome == Succeeded {
-		lastAt, counts = &activity.LastSuccessAt, &activity.Succeeded
-	}
-	if *lastAt = microtime.PickLatest(*lastAt, at); hoursBefore < store.ActivityHours {
-		counts[hoursBefore]++
+	if result.Ending != scheduler.Interrupted {
+		endpoint.row.Dispatch.Responsive = result.Ending == scheduler.Responded
 	}
 }
 
@@ -191,27 +179,17 @@ func newLogEntry(attempt *Attempt) store.Attempt {
 			IsExtra: attempt.Delivery.State.Once || !attempt.Delivery.State.Resume.IsZero(), RetryAfter: result.RetryAfter, Headers: result.Log.ResponseHeaders,
 		}),
 	}
-	if attempt.claimLost {
+	if attempt.isClaimLost {
 		entry.Seq--
 	}
 	return entry
 }
 
-func (t *transaction) logAttempt(endpoint *lockedEndpoint, attempt *Attempt, entry store.Attempt) {
+func (t *transaction) logAttempt(attempt *Attempt, entry store.Attempt) {
 	if !attempt.Result.Log.Omit {
 		t.changes.Attempts = append(t.changes.Attempts, entry)
 	}
-	switch report := &t.plan.report; attempt.Result.Outcome {
-	case Succeeded:
-		report.Succeeded++
-	case Failed:
-		report.Failed++
-	case Interrupted:
-		report.Interrupted++
-	}
-	if t.service.config.Observer.Attempt != nil {
-		t.observed.attempts = append(t.observed.attempts, AttemptRecord{entry, endpoint.row.ID, endpoint.row.Tenant, attempt.EventAttributes, attempt.Delivery.State.Due})
-	}
+	t.plan.commit.Attempts = append(t.plan.commit.Attempts, LoggedAttempt{attempt, entry})
 }
 
 // setFinishTime records at as the finish of delivery, or clears the finish of one that is pending.
@@ -232,8 +210,8 @@ func (t *transaction) saveDelivery(endpoint *lockedEndpoint, delivery *store.Del
 func (t *transaction) trackDelivery(endpoint *lockedEndpoint, delivery *store.Delivery) {
 	if delivery.State.Status == store.StatusPending {
 		endpoint.rewindCursor(getPosition(delivery))
-	} else if t.service.config.Observer.Finished != nil {
-		t.observed.finished = append(t.observed.finished, FinishedRecord{*delivery, endpoint.row.ID, endpoint.row.Tenant, t.now})
+	} else {
+		t.plan.commit.Finished = append(t.plan.commit.Finished, EndpointDelivery{delivery, endpoint.row.ID, endpoint.row.Tenant})
 	}
 }
 
@@ -244,17 +222,17 @@ func (t *transaction) newEntryKey(endpoint store.EndpointKey, number int64) stor
 	return store.NewKey(t.now, uint64(endpoint)<<numberBits|uint64(number)%(1<<numberBits))
 }
 
-func (t *transaction) addAuditEntry(endpoint *lockedEndpoint, change AuditChange) {
-	if change == (AuditChange{}) {
+func (t *transaction) addAuditEntry(endpoint *lockedEndpoint, action, cause string) {
+	if action == "" {
 		return
 	}
 	row := endpoint.row
 	row.Dispatch.LastAudit++
 	entry := store.Audit{
 		Key:    t.newEntryKey(row.Key, row.Dispatch.LastAudit),
-		Tenant: row.Tenant, EndpointID: row.ID, Action: change.Action, Cause: change.Cause,
+		Tenant: row.Tenant, EndpointID: row.ID, Action: action, Cause: cause,
 		Streak: row.State.Streak, Hook: store.HookState{Due: t.now},
 	}
 	t.changes.Audit = append(t.changes.Audit, entry)
-	t.observed.audit = append(t.observed.audit, entry)
+	t.plan.commit.Audit = append(t.plan.commit.Audit, entry)
 }

@@ -5,20 +5,21 @@ import (
 	"errors"
 	"time"
 
+	"github.com/hookretry/hookretry/internal/dispatch/scheduler"
 	"github.com/hookretry/hookretry/store"
 )
 
 // Rules is all that this package knows of one endpoint's policy, settings and Sender. A value is
 // immutable and safe for concurrent use.
 type Rules interface {
-	// GetLimits returns the endpoint's limits.
-	GetLimits() *Limits
+	// Limits returns the endpoint's limits.
+	Limits() *Limits
 	// Start begins an attempt at delivery if the policy allows one at now, and updates endpoint.
 	Start(endpoint *store.Endpoint, delivery *store.Delivery, now time.Time) (store.Stake, bool)
 	// CancelStart undoes a Start whose attempt was never made.
 	CancelStart(endpoint *store.EndpointState, stake store.Stake)
-	// Finish applies attempt.Result to endpoint and delivery, and returns the audit entry that this requires.
-	Finish(endpoint *store.Endpoint, delivery *store.Delivery, attempt *Attempt, now time.Time) AuditChange
+	// Finish applies attempt.Result to endpoint and delivery, and returns the audit entry that this requires, if any.
+	Finish(endpoint *store.Endpoint, delivery *store.Delivery, attempt *Attempt, now time.Time) (action, cause string)
 	// Drop fails a pending delivery whose endpoint has been disabled since it was published.
 	Drop(endpoint store.EndpointState, delivery *store.DeliveryState)
 	// Send makes the request. It may panic. The Start and End of its result are ignored.
@@ -48,32 +49,29 @@ type Limits struct {
 // Attempt is one request, from its claim until its result is stored.
 type Attempt struct {
 	// Delivery is as it was claimed. Nothing else changes it while the claim is held.
-	Delivery store.Delivery
-	Claim    store.Claim
+	Delivery           store.Delivery
+	Claim              store.Claim
+	EndpointID, Tenant string
 	// These are the event's. Body is released when the attempt ends.
 	EventID, EventType, EventAttributes string
 	Body                                []byte
 	Result                              Result
 
-	rules       Rules
-	entry       *endpointEntry
-	slot        slot
-	nextOfEvent *Attempt // links the attempts of one event while that is loaded
-	startPeriod uint     // from congestionControl
-	eventLoaded bool
-	completed   bool // it has a Result
-	claimAbsent bool // its commit reported an error, and stored no claim that can be released
-	claimLost   bool // it stands for another engine's expired claim
+	rules         Rules
+	grant         scheduler.Grant
+	isEventLoaded bool
+	isCompleted   bool // it has a Result
+	isClaimAbsent bool // its commit reported an error, and stored no claim that can be released
+	isClaimLost   bool // it stands for another engine's expired claim
 }
 
 // Result is how an attempt ended.
 type Result struct {
 	Start, End time.Time
-	Outcome    Outcome
+	Ending     scheduler.Ending
 	Kind       string
 	StatusCode int
 	RetryAfter time.Duration
-	TimedOut   bool
 	Log        LogText
 }
 
@@ -86,54 +84,26 @@ type LogText struct {
 	Omit bool
 }
 
-// Outcome is what an attempt counts as.
-type Outcome int8
-
-// The outcomes of an attempt.
-const (
-	Succeeded Outcome = iota
-	Failed
-	Interrupted
-)
-
-// AuditChange is an audit entry that a transition requires. The zero value means none.
-type AuditChange struct{ Action, Cause string }
-
-// Observer receives what a transaction stored, after its commit. Attempt and Finished may be nil.
-type Observer struct {
-	Attempt  func(context.Context, AttemptRecord)
-	Finished func(context.Context, FinishedRecord)
-	Audit    func(context.Context, store.Audit)
+// Commit is what one transaction stored.
+type Commit struct {
+	// Time is the transaction's, on the engine's clock.
+	Time                                      time.Time
+	StartedCount, DroppedCount, DisabledCount int
+	// Attempts are those whose results it stored.
+	Attempts []LoggedAttempt
+	// Finished are the deliveries that became succeeded or failed.
+	Finished []EndpointDelivery
+	Audit    []store.Audit
 }
 
-// AttemptRecord is an attempt whose result was stored.
-type AttemptRecord struct {
-	Attempt            store.Attempt
+// LoggedAttempt is an attempt with its entry for the attempt log.
+type LoggedAttempt struct {
+	*Attempt
+	Entry store.Attempt
+}
+
+// EndpointDelivery is a delivery with the names of its endpoint.
+type EndpointDelivery struct {
+	*store.Delivery
 	EndpointID, Tenant string
-	EventAttributes    string
-	Due                time.Time
-}
-
-// FinishedRecord is a delivery that became succeeded or failed.
-type FinishedRecord struct {
-	Delivery           store.Delivery
-	EndpointID, Tenant string
-	At                 time.Time
-}
-
-// Report counts what a dispatcher stored. It has the fields of hookretry.TickReport.
-type Report struct {
-	Started                        int
-	Succeeded, Failed, Interrupted int
-	Dropped                        int
-	Disabled                       int
-}
-
-func (r *Report) add(other Report) {
-	r.Started += other.Started
-	r.Succeeded += other.Succeeded
-	r.Failed += other.Failed
-	r.Interrupted += other.Interrupted
-	r.Dropped += other.Dropped
-	r.Disabled += other.Disabled
 }

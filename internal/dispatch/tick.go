@@ -11,11 +11,16 @@ import (
 	"github.com/hookretry/hookretry/internal/microtime"
 )
 
+var errEndpointLocked = errors.New("hookretry: results cannot be stored while another process holds their endpoint's lock")
+
 // sequentialLoop runs a dispatcher's plans one at a time, in the caller's goroutine. It is all of a
 // Tick, and the end of a Run.
 type sequentialLoop struct {
 	dispatcher *dispatcher
 	workers    *workerPool
+	onCommit   func(*Commit)
+	// hasProgress reports that a plan has changed something since the latest poll.
+	hasProgress bool
 	// lastErr is that of the latest plan that failed, and failingSince is set until a plan makes progress.
 	lastErr      error
 	failingSince time.Time
@@ -29,117 +34,105 @@ func WithProgressCounter(ctx context.Context, counter *atomic.Int64) context.Con
 	return context.WithValue(ctx, progressCounterKey{}, counter)
 }
 
-// Tick sends what is due when it is called, stores the results, runs the maintenance and returns.
-func (s *Service) Tick(ctx context.Context) (Report, error) {
-	l := &sequentialLoop{dispatcher: s.newDispatcher(dispatcherOptions{dueCutoff: s.readClock(), orderResults: true}), workers: s.newWorkerPool(ctx)}
+// Tick sends what is due when it is called, stores the results, runs the maintenance and returns. It
+// passes each of its commits to onCommit.
+func (s *Service) Tick(ctx context.Context, onCommit func(*Commit)) error {
+	l := &sequentialLoop{dispatcher: s.newDispatcher(s.config.Clock, s.readClock()), workers: s.newWorkerPool(ctx), onCommit: onCommit}
 	defer l.workers.interrupt() // in case the store panics
-	defer context.AfterFunc(ctx, l.workers.interrupt)()
-	err := l.drainDue(ctx)
-	err = errors.Join(err, l.shutDown(ctx))
-	if err = cmp.Or(err, ctx.Err()); err == nil {
-		err = s.config.Maintenance.RunDue(ctx, s.readClock())
+	stopInterrupt := context.AfterFunc(ctx, l.workers.interrupt)
+	defer stopInterrupt()
+	drainErr := l.drainDue(ctx)
+	shutdownErr := l.shutDown(ctx)
+	if err := cmp.Or(errors.Join(drainErr, shutdownErr), ctx.Err()); err != nil {
+		return err
 	}
-	return l.dispatcher.report, err
+	return s.config.Maintenance.RunDue(ctx, s.readClock())
 }
 
 // drainDue returns when nothing is in flight, and a poll has found nothing that can make progress.
 func (l *sequentialLoop) drainDue(ctx context.Context) error {
+	for {
+		err := background.RetryBriefly(func() error {
+			ctx, cancel := background.DetachContext(ctx)
+			defer cancel()
+			return l.dispatcher.pollAll(ctx)
+		})
+		l.hasProgress = false
+		if err == nil {
+			err = l.runUntilIdle(ctx)
+		}
+		if err != nil || !l.hasProgress || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// runUntilIdle returns when there is no plan to run and none to wait for. Once ctx has ended it starts no attempt.
+func (l *sequentialLoop) runUntilIdle(ctx context.Context) error {
 	d := l.dispatcher
 	progressCounter, _ := ctx.Value(progressCounterKey{}).(*atomic.Int64)
-	for progressSincePoll := true; ctx.Err() == nil; {
+	for {
 		if progressCounter != nil {
 			progressCounter.Add(1)
 		}
+		if ctx.Err() != nil {
+			d.scheduler.Stop(d.stopwatch.readElapsed())
+		}
 		l.workers.collectResults(d)
-		ran, progress, err := l.runNextPlan(ctx)
-		progressSincePoll = progressSincePoll || progress
+		p := d.planNext()
+		delay, hasDeadline := d.computeTimeToDeadline()
 		switch {
-		case err != nil:
-			return err
-		case ran:
-		case d.inFlightCount > 0 && !d.options.useReservedSlots:
-			// Every due endpoint has had its turn, and dueCutoff is fixed, so the reserved slots can be used.
-			d.options.useReservedSlots = true
-		case d.inFlightCount > 0:
-			d.completeAttempt(<-l.workers.completed)
-		case !progressSincePoll:
-			return nil
-		default:
-			progressSincePoll = false
-			if err := background.RetryBriefly(func() error { return l.pollStore(ctx) }); err != nil {
+		case p != nil:
+			if err := l.runPlan(ctx, p); err != nil {
 				return err
 			}
+		case hasDeadline: // An endpoint is backing off. The engine's clock may be stopped.
+			time.Sleep(delay)
+			d.scheduler.EndWaits(d.stopwatch.readElapsed())
+		case d.inFlightCount > 0:
+			d.completeAttempt(<-l.workers.completed)
+		default:
+			return nil
 		}
+	}
+}
+
+// runPlan runs p, even after the end of ctx, since it may hold results. A plan that fails is retried in
+// later ones, so this returns an error only once nothing has succeeded for StoreTimeout.
+func (l *sequentialLoop) runPlan(ctx context.Context, p *Plan) error {
+	ctx, cancel := background.DetachContext(ctx)
+	defer cancel()
+	start := time.Now()
+	l.dispatcher.service.runPlan(ctx, p)
+	started, err := l.dispatcher.finishPlan(p)
+	if err != nil {
+		l.lastErr = err
+		l.failingSince = microtime.PickEarliest(l.failingSince, start)
+		if time.Since(l.failingSince) >= background.StoreTimeout {
+			return err
+		}
+		return nil
+	}
+	l.workers.startAttempts(started)
+	l.onCommit(&p.commit)
+	if p.hasProgress {
+		l.hasProgress = true
+		l.failingSince = time.Time{}
 	}
 	return nil
 }
 
-func (l *sequentialLoop) pollStore(ctx context.Context) error {
-	ctx, cancel := background.DetachContext(ctx)
-	defer cancel()
-	p := l.dispatcher.planPoll(time.Time{})
-	l.dispatcher.service.runPoll(ctx, &p)
-	return l.dispatcher.handlePoll(&p)
-}
-
-// runNextPlan reports whether there was a plan to run. The end of ctx does not cancel its transaction,
-// since that may hold results. A plan that fails is retried in later ones, so this returns an error
-// only once nothing has succeeded for StoreTimeout.
-func (l *sequentialLoop) runNextPlan(ctx context.Context) (ran, progress bool, err error) {
-	d := l.dispatcher
-	d.options.stopClaiming = d.options.stopClaiming || ctx.Err() != nil
-	p := d.planNext()
-	if p == nil {
-		return false, false, nil
-	}
-	storeCtx, cancel := background.DetachContext(ctx)
-	defer cancel()
-	start, previousFailureCount := time.Now(), d.maxFailureCount
-	d.service.runPlan(storeCtx, p)
-	if progress, err = d.handleOutcome(p, l.workers.startAttempt); progress {
-		l.failingSince = time.Time{}
-	}
-	if err != nil {
-		if l.lastErr, l.failingSince = err, microtime.PickEarliest(l.failingSince, start); time.Since(l.failingSince) >= background.StoreTimeout {
-			return true, false, err
-		}
-	}
-	if d.maxFailureCount > previousFailureCount && d.maxFailureCount < quarantineFailures {
-		time.Sleep(5 * time.Millisecond << d.maxFailureCount)
-	}
-	return true, progress, nil
-}
-
-// planNext returns a step or a cleanup, alternating if both are needed, or nil.
-func (d *dispatcher) planNext() *plan {
-	if d.preferCleanup = !d.preferCleanup; d.preferCleanup {
-		if p := d.planCleanup(); p != nil {
-			return p
-		}
-	}
-	if p := d.planStep(); p != nil {
-		return p
-	}
-	return d.planCleanup()
-}
-
 // shutDown waits for the attempts in flight and stores their results, or saves them for the next
 // dispatcher. It returns an error if an endpoint's transactions kept failing.
-func (l *sequentialLoop) shutDown(ctx context.Context) (err error) {
+func (l *sequentialLoop) shutDown(ctx context.Context) error {
 	d := l.dispatcher
-	d.options.stopClaiming = true
-	for ran := true; err == nil && (ran || d.inFlightCount > 0); {
-		if !ran {
-			d.completeAttempt(<-l.workers.completed)
-		}
-		l.workers.collectResults(d)
-		ran, _, err = l.runNextPlan(ctx)
-	}
+	d.scheduler.Stop(d.stopwatch.readElapsed())
+	err := l.runUntilIdle(ctx)
 	l.workers.close()
 	l.workers.collectResults(d)
-	d.saveUncommittedWork()
-	if err == nil && len(d.quarantined) > 0 {
-		err = cmp.Or(l.lastErr, errEndpointLocked)
+	d.close()
+	if err == nil && d.scheduler.AbandonedCount() > 0 {
+		return cmp.Or(l.lastErr, errEndpointLocked)
 	}
 	return err
 }

@@ -2,41 +2,49 @@ package dispatch
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/hookretry/hookretry/internal/background"
+	"github.com/hookretry/hookretry/internal/dispatch/scheduler"
 	"github.com/hookretry/hookretry/internal/microtime"
 	"github.com/hookretry/hookretry/store"
 )
 
 // runPlan makes the plan's commit, and fills in its outcome.
-func (s *Service) runPlan(ctx context.Context, p *plan) {
-	t := &p.buffers.transaction
-	if t.plan == nil {
-		t.plan, t.decide, t.receiveEvent = p, t.runSteps, t.assignEvent
-	}
-	t.service, t.endpoints, t.changes, t.err = s, nil, store.Changes{}, nil
-	p.err = background.WrapStoreError(s.config.Store.Update(ctx, p.buildSelection(), t.decide))
-	for _, key := range p.buffers.eventKeys {
-		delete(p.buffers.attemptsByEvent, key)
-	}
-	if p.buffers.eventKeys = p.buffers.eventKeys[:0]; p.err == nil {
-		t.notifyObserver(ctx)
+func (s *Service) runPlan(ctx context.Context, p *Plan) {
+	t := &transaction{service: s, plan: p}
+	p.err = background.WrapStoreError(s.config.Store.Update(ctx, p.buildSelection(), t.runSteps))
+	if p.err == nil {
+		s.config.OnCommit(ctx, &p.commit)
 		s.discardWorkOfRemovedEndpoints(ctx, p)
 	}
-	t.observed.clearRecords()
+}
+
+// buildSelection waits for the endpoints that have results to store, and skips others that are locked.
+func (p *Plan) buildSelection() (selection store.Selection) {
+	for i := range p.step.Turns {
+		key := store.EndpointKey(p.step.Turns[i].Key)
+		if p.work[i].countItems() > 0 {
+			selection.Keys = append(selection.Keys, key)
+		} else {
+			selection.OptionalKeys = append(selection.OptionalKeys, key)
+		}
+	}
+	return selection
 }
 
 // discardWorkOfRemovedEndpoints distinguishes an endpoint whose row DeleteTenant has removed from one that is
 // locked, since Update leaves out both. After an error the work stays, and is checked again.
-func (s *Service) discardWorkOfRemovedEndpoints(ctx context.Context, p *plan) {
-	for i := range p.endpoints {
-		if planned := &p.endpoints[i]; !planned.locked && planned.work.countItems() > 0 {
-			live, err := s.config.Store.ListEndpoints(ctx, store.EndpointQuery{Below: planned.key + 1, Limit: 1})
-			if err == nil && (len(live) == 0 || live[0].Key != planned.key) {
-				planned.work, p.progress = uncommittedWork{}, true
-			}
+func (s *Service) discardWorkOfRemovedEndpoints(ctx context.Context, p *Plan) {
+	for i := range p.step.Turns {
+		if p.step.Turns[i].Outcome.Status != scheduler.Skipped || p.work[i].countItems() == 0 {
+			continue
+		}
+		key := store.EndpointKey(p.step.Turns[i].Key)
+		live, err := s.config.Store.ListEndpoints(ctx, store.EndpointQuery{Below: key + 1, Limit: 1})
+		if err == nil && (len(live) == 0 || live[0].Key != key) {
+			p.work[i] = uncommittedWork{}
+			p.hasProgress = true
 		}
 	}
 }
@@ -52,54 +60,33 @@ func (t *transaction) runSteps(tx store.Tx, locked []store.Endpoint) error {
 	t.readQueues()
 	t.claimAttempts()
 	t.loadEvents()
-	t.setWakeTimes(t.plan.dueCutoff)
+	t.setWakeTimes(t.dueCutoff)
 	return t.flushChanges()
 }
 
 // transaction is one Store.Update. Every change to an endpoint or to its deliveries goes through
 // one, so that wake times and queue cursors are computed in one place.
 type transaction struct {
-	service       *Service
-	plan          *plan
-	tx            store.Tx
-	now           time.Time
-	lastHangStart time.Time // the limiter's
+	service *Service
+	plan    *Plan
+	tx      store.Tx
+	// What was due by dueCutoff can start.
+	now, dueCutoff time.Time
 
-	endpoints []lockedEndpoint // in the order of plan.endpoints
+	endpoints []lockedEndpoint // in the order of the plan's turns
 	changes   store.Changes
 	// err is the first error of tx. After it, no further call reaches tx.
 	err error
-
-	observed observedRecords
-
-	// These are runSteps and assignEvent. Each evaluation of a method value allocates.
-	decide       func(store.Tx, []store.Endpoint) error
-	receiveEvent func(store.Event)
-}
-
-// observedRecords are passed to the Observer after the commit.
-type observedRecords struct {
-	attempts []AttemptRecord
-	finished []FinishedRecord
-	audit    []store.Audit
-}
-
-// clearRecords keeps the capacity for the next transaction.
-func (o *observedRecords) clearRecords() {
-	o.attempts, o.finished, o.audit = resetBuffer(&o.attempts, 0), resetBuffer(&o.finished, 0), resetBuffer(&o.audit, 0)
 }
 
 // lockedEndpoint is an endpoint within a transaction.
 type lockedEndpoint struct {
 	row          *store.Endpoint
-	planned      *plannedEndpoint
+	turn         *scheduler.Turn
+	work         uncommittedWork
 	rules        Rules
 	initialEpoch int64
-
-	queue       []store.Delivery // the head of its queue, without the deliveries in flight
-	groupIndex  int
-	startLimit  int
-	resultCount int
+	queue        []store.Delivery // the head of its queue, without the deliveries in flight
 }
 
 func (e *lockedEndpoint) isDeleted() bool { return e.row.ID == "" }
@@ -113,48 +100,28 @@ func (e *lockedEndpoint) hasClaim(event store.Key) bool {
 	return false
 }
 
-// resetBuffer returns an empty slice with at least the given capacity.
-func resetBuffer[T any](buffer *[]T, capacity int) []T {
-	clear(*buffer)
-	*buffer = slices.Grow((*buffer)[:0], capacity)[:capacity]
-	return (*buffer)[:0]
-}
-
 func (t *transaction) loadEndpoints(tx store.Tx, locked []store.Endpoint) {
 	p := t.plan
-	t.tx, t.now, t.lastHangStart = tx, t.service.readClock(), t.service.limiter.getLastHangStart()
-	p.dueCutoff = microtime.PickEarliest(t.now, p.options.dueCutoff)
-	t.endpoints = resetBuffer(&p.buffers.endpoints, len(locked))
-	// Most stores return the rows in the order of the selection, which needs no map.
-	inPlanOrder := len(locked) == len(p.endpoints)
-	for i := 0; inPlanOrder && i < len(locked); i++ {
-		inPlanOrder = locked[i].Key == p.endpoints[i].key
+	t.tx = tx
+	t.now = t.service.readClock()
+	t.dueCutoff = microtime.PickEarliest(t.now, p.tickTime)
+	p.commit.Time = t.now
+	rows := make(map[store.EndpointKey]*store.Endpoint, len(locked))
+	for i := range locked {
+		rows[locked[i].Key] = &locked[i]
 	}
-	if !inPlanOrder {
-		p.buffers.indexRows(locked)
-	}
-	for i := range p.endpoints {
-		planned, index := &p.endpoints[i], i
-		if planned.locked = true; !inPlanOrder {
-			if index, planned.locked = p.buffers.rowIndexes[planned.key]; !planned.locked {
-				continue
-			}
-			delete(p.buffers.rowIndexes, planned.key)
+	t.endpoints = make([]lockedEndpoint, 0, len(locked))
+	for i := range p.step.Turns {
+		turn := &p.step.Turns[i]
+		row := rows[store.EndpointKey(turn.Key)]
+		if row == nil {
+			continue
 		}
-		row := &locked[index]
-		t.endpoints = append(t.endpoints, lockedEndpoint{row: row, planned: planned, rules: t.service.config.LoadRules(row), initialEpoch: row.State.Epoch})
-		endpoint := &t.endpoints[len(t.endpoints)-1]
+		turn.Outcome.Status = scheduler.Committed
+		endpoint := lockedEndpoint{row: row, turn: turn, work: p.work[i], rules: t.service.config.LoadRules(row), initialEpoch: row.State.Epoch}
 		endpoint.restoreCursor()
-		row.Dispatch.RateLimitTime = endpoint.rules.GetLimits().clampRateLimitTime(row.Dispatch.RateLimitTime, t.now)
-	}
-}
-
-func (b *buffers) indexRows(rows []store.Endpoint) {
-	if b.rowIndexes == nil {
-		b.rowIndexes = map[store.EndpointKey]int{}
-	}
-	for i := range rows {
-		b.rowIndexes[rows[i].Key] = i
+		row.Dispatch.RateLimitTime = endpoint.rules.Limits().clampRateLimitTime(row.Dispatch.RateLimitTime, t.now)
+		t.endpoints = append(t.endpoints, endpoint)
 	}
 }
 
@@ -192,7 +159,7 @@ func (t *transaction) migrateInFlightToNewEpoch() {
 		if row.State.Epoch == endpoint.initialEpoch {
 			continue
 		}
-		t.plan.report.Disabled++
+		t.plan.commit.DisabledCount++
 		endpoint.rewindCursor(store.QueuePosition{})
 		keys := make([]store.DeliveryKey, len(row.Dispatch.Claims))
 		for j := range keys {
@@ -212,40 +179,48 @@ func (t *transaction) migrateInFlightToNewEpoch() {
 // step passes its own time, so that an endpoint which could continue at once is ordered behind all that wait.
 func (t *transaction) setWakeTimes(earliest time.Time) {
 	p := t.plan
-	t.changes.Endpoints = resetBuffer(&p.buffers.endpointRows, len(t.endpoints))
+	t.changes.Endpoints = make([]store.Endpoint, len(t.endpoints))
 	for i := range t.endpoints {
 		endpoint := &t.endpoints[i]
-		row, planned := endpoint.row, endpoint.planned
-		row.WakeAt, planned.nextRequest = time.Time{}, t.buildSlotRequest(endpoint, 0)
-		planned.hasDueWork = len(row.Dispatch.Claims) >= endpoint.rules.GetLimits().MaxInFlight || (len(endpoint.queue) > 0 && !endpoint.queue[0].State.Due.After(p.dueCutoff))
-		if planned.needsCleanup {
-			row.WakeAt = p.dueCutoff
-		}
-		if delivery, startAt := t.peekNextDelivery(endpoint); delivery != nil {
-			row.WakeAt = microtime.PickEarliest(row.WakeAt, microtime.PickLatest(startAt, earliest))
-			planned.canStart, planned.nextRequest.bodyBytes = !startAt.After(p.dueCutoff), delivery.BodyBytes
-			if !planned.canStart {
-				planned.wakeAt = startAt
-			}
-		}
+		row := endpoint.row
+		var wakeAt time.Time
 		for j := range row.Dispatch.Claims {
-			planned.wakeAt = microtime.PickEarliest(planned.wakeAt, row.Dispatch.Claims[j].Expires)
+			wakeAt = microtime.PickEarliest(wakeAt, row.Dispatch.Claims[j].Expires)
 		}
-		row.WakeAt = microtime.PickEarliest(row.WakeAt, planned.wakeAt)
-		p.progress = p.progress || !microtime.IsDue(row.WakeAt, p.dueCutoff)
-		t.changes.Endpoints = append(t.changes.Endpoints, *row)
+		delivery, startAt := t.peekNextDelivery(endpoint)
+		t.describeBacklog(endpoint, delivery, startAt)
+		if startAt.After(t.dueCutoff) {
+			wakeAt = microtime.PickEarliest(wakeAt, startAt)
+		}
+		if wakeAt.After(t.dueCutoff) {
+			p.nextWakeAt = microtime.PickEarliest(p.nextWakeAt, wakeAt)
+		}
+		if delivery != nil {
+			wakeAt = microtime.PickEarliest(wakeAt, microtime.PickLatest(startAt, earliest))
+		}
+		if endpoint.turn.Outcome.NeedsCleanup {
+			wakeAt = microtime.PickEarliest(wakeAt, t.dueCutoff)
+		}
+		row.WakeAt = wakeAt
+		p.hasProgress = p.hasProgress || !microtime.IsDue(wakeAt, t.dueCutoff)
+		t.changes.Endpoints[i] = *row
 	}
 }
 
-func (t *transaction) notifyObserver(ctx context.Context) {
-	observer := &t.service.config.Observer
-	for _, record := range t.observed.attempts {
-		observer.Attempt(ctx, record)
+// describeBacklog tells the scheduler what the endpoint can do next, given the results of peekNextDelivery.
+func (t *transaction) describeBacklog(endpoint *lockedEndpoint, next *store.Delivery, startAt time.Time) {
+	outcome := &endpoint.turn.Outcome
+	outcome.Capacity = endpoint.computeCapacity()
+	outcome.KeepsTimingOut = endpoint.keepsTimingOut()
+	isHeadDue := len(endpoint.queue) > 0 && !endpoint.queue[0].State.Due.After(t.dueCutoff)
+	if isHeadDue {
+		outcome.NextBodyBytes = endpoint.queue[0].BodyBytes
 	}
-	for _, entry := range t.observed.audit {
-		observer.Audit(ctx, entry)
-	}
-	for _, record := range t.observed.finished {
-		observer.Finished(ctx, record)
+	switch {
+	case next != nil:
+		outcome.HasBacklog = !startAt.After(t.dueCutoff)
+	case isHeadDue || outcome.Capacity == 0: // With no capacity, the queue was not read.
+		outcome.HasBacklog = true
+		outcome.Capacity = 0
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hookretry/hookretry/internal/background"
+	"github.com/hookretry/hookretry/internal/dispatch/scheduler"
 	"github.com/hookretry/hookretry/store"
 )
 
@@ -17,11 +18,13 @@ var ErrEndpointUnavailable = errors.New("the endpoint is deleted or locked")
 // It claims nothing and fails no stale delivery, so its cost does not depend on the backlog. An
 // error from apply is returned as it is.
 func (s *Service) UpdateEndpoint(ctx context.Context, key store.EndpointKey, apply func(*EndpointUpdate) error) error {
-	t := &transaction{service: s, plan: &plan{endpoints: []plannedEndpoint{{key: key}}}}
+	step := &scheduler.Step{Turns: []scheduler.Turn{{Key: scheduler.EndpointKey(key)}}}
+	t := &transaction{service: s, plan: &Plan{step: step, work: make([]uncommittedWork, 1)}}
 	var applyErr error
 	var tenant string
 	err := s.config.Store.Update(ctx, store.Selection{Keys: []store.EndpointKey{key}}, func(tx store.Tx, locked []store.Endpoint) error {
-		if t.loadEndpoints(tx, locked); len(t.endpoints) == 0 || t.endpoints[0].isDeleted() {
+		t.loadEndpoints(tx, locked)
+		if len(t.endpoints) == 0 || t.endpoints[0].isDeleted() {
 			applyErr = ErrEndpointUnavailable
 		} else {
 			applyErr = apply(&EndpointUpdate{Endpoint: t.endpoints[0].row, Now: t.now, transaction: t, locked: &t.endpoints[0]})
@@ -42,8 +45,9 @@ func (s *Service) UpdateEndpoint(ctx context.Context, key store.EndpointKey, app
 	if err != nil {
 		return background.WrapStoreError(err)
 	}
-	t.notifyObserver(ctx)
-	s.notifyUpdated(key, tenant, t.plan.endpoints[0].canStart)
+	s.config.OnCommit(ctx, &t.plan.commit)
+	outcome := step.Turns[0].Outcome
+	s.notifyUpdated(notification{key, tenant, outcome.NextBodyBytes}, outcome.HasBacklog && outcome.Capacity > 0)
 	return nil
 }
 
@@ -74,7 +78,8 @@ func (u *EndpointUpdate) IsInFlight(event store.Key) bool { return u.locked.hasC
 
 // SetDeliveryState replaces the state of a stored delivery that is not in flight.
 func (u *EndpointUpdate) SetDeliveryState(delivery store.Delivery, state store.DeliveryState) {
-	t, previous := u.transaction, delivery
+	t := u.transaction
+	previous := delivery
 	delivery.State = state
 	setFinishTime(&delivery, u.Now)
 	switch {
@@ -99,14 +104,15 @@ func (u *EndpointUpdate) AddDelivery(delivery store.Delivery) {
 	u.transaction.trackDelivery(u.locked, &delivery)
 }
 
-// AddAuditEntry records change, unless it is the zero value.
-func (u *EndpointUpdate) AddAuditEntry(change AuditChange) {
-	u.transaction.addAuditEntry(u.locked, change)
+// AddAuditEntry records action, unless it is empty.
+func (u *EndpointUpdate) AddAuditEntry(action, cause string) {
+	u.transaction.addAuditEntry(u.locked, action, cause)
 }
 
 // AddJournalEntry records an action on delivery, or on the endpoint if delivery is the zero key.
 func (u *EndpointUpdate) AddJournalEntry(delivery store.DeliveryKey, action, detail string) {
-	t, row := u.transaction, u.Endpoint
+	t := u.transaction
+	row := u.Endpoint
 	row.Dispatch.LastJournal++
 	t.changes.Journal = append(t.changes.Journal, store.JournalEntry{
 		Key: t.newEntryKey(row.Key, row.Dispatch.LastJournal), Tenant: row.Tenant, EndpointID: row.ID, Delivery: delivery, Action: action, Detail: detail,
@@ -115,10 +121,11 @@ func (u *EndpointUpdate) AddJournalEntry(delivery store.DeliveryKey, action, det
 
 // Edit replaces the endpoint's policy, settings and subscriptions.
 func (u *EndpointUpdate) Edit(policy string, settings store.Secret, types []string) {
-	previous := u.locked.rules.GetLimits()
-	u.Endpoint.Policy, u.Endpoint.Settings = policy, settings
+	previous := u.locked.rules.Limits()
+	u.Endpoint.Policy = policy
+	u.Endpoint.Settings = settings
 	u.locked.rules = u.transaction.service.config.LoadRules(u.Endpoint)
-	if limits := u.locked.rules.GetLimits(); limits.StartInterval != previous.StartInterval || limits.Burst != previous.Burst {
+	if limits := u.locked.rules.Limits(); limits.StartInterval != previous.StartInterval || limits.Burst != previous.Burst {
 		u.Endpoint.Dispatch.RateLimitTime = time.Time{}
 	}
 	u.transaction.changes.Edits = []store.Edit{{Key: u.Endpoint.Key, Policy: policy, Settings: settings, Types: types}}
@@ -128,5 +135,5 @@ func (u *EndpointUpdate) Edit(policy string, settings store.Secret, types []stri
 func (u *EndpointUpdate) Delete() {
 	u.Endpoint.ID = ""
 	u.transaction.changes.Edits = []store.Edit{{Key: u.Endpoint.Key, Deleted: true}}
-	u.transaction.purgeEndpoint(u.locked, maxCleanupRows)
+	u.transaction.purgeEndpoint(u.locked, scheduler.MaxCleanupRows)
 }

@@ -26,14 +26,16 @@ func (s *Service) newWorkerPool(ctx context.Context) *workerPool {
 	return &workerPool{service: s, ctx: ctx, interrupt: cancel, idle: make(chan *Attempt)}
 }
 
-func (p *workerPool) startAttempt(attempt *Attempt) {
-	if p.completed == nil {
-		p.completed = make(chan *Attempt, p.service.config.Concurrency)
-	}
-	select {
-	case p.idle <- attempt:
-	default:
-		p.workers.Go(func() { p.runWorker(attempt) })
+func (p *workerPool) startAttempts(attempts []*Attempt) {
+	for _, attempt := range attempts {
+		if p.completed == nil {
+			p.completed = make(chan *Attempt, p.service.config.Concurrency)
+		}
+		select {
+		case p.idle <- attempt:
+		default:
+			p.workers.Go(func() { p.runWorker(attempt) })
+		}
 	}
 }
 
@@ -54,7 +56,7 @@ func (p *workerPool) runWorker(attempt *Attempt) {
 func (p *workerPool) executeAttempt(attempt *Attempt) {
 	config := &p.service.config
 	ctx, cancel := context.WithCancelCause(p.ctx)
-	timer := config.Clock.AfterFunc(attempt.rules.GetLimits().Timeout, func() { cancel(config.TimeoutCause) })
+	timer := config.Clock.AfterFunc(attempt.rules.Limits().Timeout, func() { cancel(config.TimeoutCause) })
 	defer func() {
 		timer.Stop()
 		cancel(nil)
@@ -73,17 +75,19 @@ func (p *workerPool) close() {
 
 // sendAttempt sets all of attempt.Result but its End, even if the Sender panics or calls runtime.Goexit.
 func (s *Service) sendAttempt(ctx context.Context, attempt *Attempt) {
-	start, returned := s.readClock(), false
+	start := s.readClock()
+	returned := false
 	defer func() {
 		if !returned {
 			attempt.Result = attempt.rules.Interrupt(attempt, fmt.Errorf("%w: %v", ErrSenderPanicked, recover()))
 			s.config.Logger.ErrorContext(ctx, "hookretry: the Sender panicked", "delivery", ids.FormatDelivery(attempt.Delivery.Key),
 				"error", attempt.Result.Log.Error, "stack", string(debug.Stack()))
 		}
-		attempt.Result.Start, attempt.Body = start, nil
+		attempt.Result.Start = start
+		attempt.Body = nil
 	}()
 	switch {
-	case !attempt.eventLoaded:
+	case !attempt.isEventLoaded:
 		attempt.Result = attempt.rules.Interrupt(attempt, errors.New("the event is missing from the store"))
 	case !start.Before(attempt.Claim.Expires):
 		attempt.Result = attempt.rules.Interrupt(attempt, errors.New("the store took longer than the lease to commit the claim"))

@@ -56,6 +56,8 @@ type node struct {
 	clock         *fakeclock.Clock
 	policy        hookretry.Policy
 	claimed, sent []*dispatch.Attempt
+	// planned and committed are the plans in progress, before and after their transactions.
+	planned, committed []*dispatch.Plan
 }
 
 func newFaultHistory(t seededT, s store.Store, branches BranchCounts) *faultHistory {
@@ -96,6 +98,7 @@ func (n *node) restart() {
 		n.history.store.branches["crash in flight"]++
 	}
 	n.claimed, n.sent = nil, nil
+	n.planned, n.committed = nil, nil
 	n.engine = Must(hookretry.New(hookretry.Config{
 		Store: storetest.Faulty{Store: n.history.store, Around: n.injectFault}, Sender: hookretry.SenderFunc(n.sendRequest),
 		Clock: n.clock, Policy: n.policy, Concurrency: 1 + n.history.rand.IntN(6),
@@ -108,7 +111,7 @@ func (n *node) restart() {
 			return nil
 		},
 	}))
-	n.stepper = n.engine.NewStepper()
+	n.stepper = dispatch.NewStepper(n.engine)
 }
 
 func (n *node) injectFault(_ context.Context, method string, call func() error) error {
@@ -168,21 +171,51 @@ func (n *node) runStep() (started []*dispatch.Attempt, committed bool, err error
 	return n.stepper.Step(n.history.t.Context())
 }
 
-func (n *node) removeRandomAttempt(list *[]*dispatch.Attempt) *dispatch.Attempt {
-	i := n.history.rand.IntN(len(*list))
-	a := (*list)[i]
+// advancePlan makes the next part of a plan in progress, or adds a plan. So plans overlap, as in Run.
+func (n *node) advancePlan(mayAddPlan bool) error {
+	h := n.history
+	planCount := len(n.planned) + len(n.committed)
+	switch {
+	case planCount == 0 || mayAddPlan:
+		plan, err := n.stepper.FindPlan(h.t.Context())
+		if plan == nil {
+			return err
+		}
+		n.planned = append(n.planned, plan)
+		if planCount > 0 {
+			h.store.branches["overlapping plans"]++
+		}
+	case h.rand.IntN(planCount) < len(n.planned):
+		plan := removeRandomItem(h.rand, &n.planned)
+		h.store.inStep = true
+		n.stepper.RunPlan(h.t.Context(), plan)
+		h.store.inStep = false
+		n.committed = append(n.committed, plan)
+	default:
+		started, err := n.stepper.FinishPlan(removeRandomItem(h.rand, &n.committed))
+		n.claimed = append(n.claimed, started...)
+		return err
+	}
+	return nil
+}
+
+func removeRandomItem[T any](random *rand.Rand, list *[]T) T {
+	i := random.IntN(len(*list))
+	item := (*list)[i]
 	*list = slices.Delete(*list, i, i+1)
-	return a
+	return item
 }
 
 func (n *node) runRandomOperation() error {
 	switch choice := n.history.rand.IntN(100); {
 	case choice < 25 && len(n.sent) > 0:
-		n.stepper.CompleteAttempt(n.removeRandomAttempt(&n.sent))
+		n.stepper.CompleteAttempt(removeRandomItem(n.history.rand, &n.sent))
 	case choice < 50 && len(n.claimed) > 0:
-		a := n.removeRandomAttempt(&n.claimed)
+		a := removeRandomItem(n.history.rand, &n.claimed)
 		n.stepper.SendAttempt(n.history.t.Context(), a)
 		n.sent = append(n.sent, a)
+	case choice < 70 && (len(n.planned)+len(n.committed) > 0 || n.history.rand.IntN(4) == 0):
+		return errors.Join(n.advancePlan(n.history.rand.IntN(2) == 0), n.advancePlan(false))
 	case choice < 70:
 		started, _, err := n.runStep()
 		n.claimed = append(n.claimed, started...)
@@ -245,6 +278,13 @@ func (n *node) callRandomAPI(id string) error {
 // engines until no work is due.
 func (h *faultHistory) runUntilIdle() {
 	h.faultsEnabled, h.nodes = false, h.nodes[h.rand.IntN(2):]
+	for _, n := range h.nodes {
+		for len(n.planned)+len(n.committed) > 0 {
+			if err := n.advancePlan(false); !errors.Is(err, errStore) {
+				RequireNoError(h.t, err)
+			}
+		}
+	}
 	for _, id := range []string{"a", "b"} {
 		if err := h.store.runCall(callResume, func() error { return h.nodes[0].engine.ResumeEndpoint(h.t.Context(), id) }); !errors.Is(err, hookretry.ErrNotFound) {
 			RequireNoError(h.t, err)
