@@ -126,8 +126,6 @@ type Wakeup struct {
 	Endpoint EndpointKey
 	At       time.Time
 	Tenant   string
-	// Responsive is the endpoint's Dispatch.Responsive.
-	Responsive bool
 }
 
 // Tx reads and writes the deliveries of locked endpoints. A read sees the earlier writes of the same

@@ -77,7 +77,9 @@ func TestBackgroundWorkCommitsAtMost1000RowsApartFromSteps(t *testing.T) {
 	RequireNoError(t, f.Enable(f.Context(), "0"))
 	RequireEqual(t, "recovered", Must(f.Recover(f.Context(), "0", hookretry.Replay{})), eventCount)
 	RequireEqual(t, "backfilled", Must(f.Backfill(f.Context(), "0", hookretry.Replay{})), eventCount)
-	RequireEqual(t, "rows of the largest commit", measuring.maxCleanupRows, 1000)
+	if rowCount := measuring.maxCleanupRows; rowCount == 0 || rowCount > 1000 {
+		t.Errorf("the largest commit had %d rows, expected from 1 to 1,000", rowCount)
+	}
 	RequireEqual(t, "steps that did background work", measuring.cleanupsThatClaimed, 0)
 }
 

@@ -21,6 +21,8 @@ import (
 
 var loadScale = flag.Int("load-scale", 1, "multiply the endpoints and backlogs of the fairness and bounds tests by this")
 
+var isUnpinned = flag.Bool("unpinned", false, "draw the cases of the property tests from a random seed")
+
 // hangingLatency is longer than the default timeout.
 const hangingLatency = time.Hour
 
@@ -46,7 +48,6 @@ type fairnessRun struct {
 	mutex                sync.Mutex
 	latencies            map[string]time.Duration // by event type
 	victimStartDelays    []time.Duration
-	victimSuccessCount   int
 	slotCount, bodyBytes int // in flight
 	maxSlots, maxBytes   int
 }
@@ -56,9 +57,9 @@ func startFairnessRun(t *testing.T) *fairnessRun {
 	r.engine = Must(hookretry.New(hookretry.Config{
 		Store: memory.New(), Sender: hookretry.SenderFunc(r.sendRequest), Logger: slog.New(slog.DiscardHandler), Grace: 1,
 		Observer: hookretry.Observer{Attempt: func(_ context.Context, attempt hookretry.ObservedAttempt) {
-			if r.mutex.Lock(); strings.HasPrefix(attempt.EndpointID, "victim") && attempt.Outcome == hookretry.OutcomeSucceeded {
+			r.mutex.Lock()
+			if strings.HasPrefix(attempt.EndpointID, "victim") && attempt.Outcome == hookretry.OutcomeSucceeded {
 				r.victimStartDelays = append(r.victimStartDelays, attempt.Lateness)
-				r.victimSuccessCount++
 			}
 			r.mutex.Unlock()
 		}},
@@ -71,8 +72,10 @@ func (r *fairnessRun) sendRequest(ctx context.Context, request hookretry.Request
 	addInFlight := func(sign int) time.Duration {
 		r.mutex.Lock()
 		defer r.mutex.Unlock()
-		r.slotCount, r.bodyBytes = r.slotCount+sign, r.bodyBytes+sign*len(request.Body)
-		r.maxSlots, r.maxBytes = max(r.maxSlots, r.slotCount), max(r.maxBytes, r.bodyBytes)
+		r.slotCount += sign
+		r.bodyBytes += sign * len(request.Body)
+		r.maxSlots = max(r.maxSlots, r.slotCount)
+		r.maxBytes = max(r.maxBytes, r.bodyBytes)
 		return r.latencies[request.EventType]
 	}
 	defer addInFlight(-1)
@@ -100,9 +103,13 @@ func (r *fairnessRun) addEndpoints(name string, w workload) {
 		r.publishEvents(name, workload{TenantCount: w.TenantCount}, 1)
 		advanceTime(time.Second)
 	}
+	r.setLatency(name, w.Latency)
+}
+
+func (r *fairnessRun) setLatency(name string, latency time.Duration) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	r.latencies[name] = w.Latency
+	r.latencies[name] = latency
 }
 
 func (r *fairnessRun) publishEvents(name string, w workload, eventCount int) {
@@ -118,8 +125,9 @@ func (r *fairnessRun) publishEvents(name string, w workload, eventCount int) {
 func (r *fairnessRun) takeVictimResults() (successCount int, maxStartDelay time.Duration) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	successCount, maxStartDelay = r.victimSuccessCount, slices.Max(append(r.victimStartDelays, 0))
-	r.victimSuccessCount, r.victimStartDelays = 0, nil
+	successCount = len(r.victimStartDelays)
+	maxStartDelay = slices.Max(append(r.victimStartDelays, 0))
+	r.victimStartDelays = nil
 	return successCount, maxStartDelay
 }
 
@@ -146,7 +154,7 @@ func runWithNoise(t *testing.T, noisy, victim workload, warmUp time.Duration, me
 // measureVictimThroughput counts the victim's successes in 10 seconds, with a backlog that outlasts them.
 // It starts counting after one timeout, since a slot cannot be taken back before that.
 func measureVictimThroughput(t *testing.T, noisy, victim workload) (successCount int) {
-	maxInFlight := min(1024, 128*victim.EndpointCount, (32<<20)/victim.BodyBytes)
+	maxInFlight := min(1024, 128*victim.EndpointCount, (64<<20)/victim.BodyBytes)
 	eventCount := int(23*time.Second/victim.Latency)*maxInFlight/victim.EndpointCount + 1
 	if victim.RespondedBefore { // It is responding when the noise starts.
 		victim.EventCount, eventCount = eventCount, 0
@@ -166,17 +174,19 @@ func drawNoisyWorkload(t *rapid.T) workload {
 		TenantCount:     1,
 		EndpointCount:   rapid.SampledFrom([]int{1, 9, 40, 1100, 3000}).Draw(t, "noisy endpoints") * *loadScale,
 		BodyBytes:       rapid.SampledFrom([]int{100, 40 << 10, 1 << 20}).Draw(t, "noisy body bytes"),
-		Latency:         rapid.SampledFrom([]time.Duration{2 * time.Second, 9 * time.Second, hangingLatency}).Draw(t, "noisy latency"),
+		Latency:         time.Duration(rapid.IntRange(5, 110).Draw(t, "noisy latency in tenths of a second")) * time.Second / 10,
 		RespondedBefore: rapid.Bool().Draw(t, "noisy responded before"),
 	}
 	w.EventCount = min(12_000**loadScale/w.EndpointCount, (40<<20)/w.BodyBytes)
 	return w
 }
 
-// checkProperty runs a few seeded cases, or -rapid.checks of them under -load-scale.
+// checkProperty runs caseCount seeded cases, or with -unpinned that many from a random seed.
 func checkProperty(t *testing.T, caseCount int, property func(*rapid.T)) {
 	if *loadScale == 1 {
 		RequireNoError(t, flag.Set("rapid.checks", fmt.Sprint(caseCount)))
+	}
+	if !*isUnpinned {
 		RequireNoError(t, flag.Set("rapid.seed", "1"))
 	}
 	RequireNoError(t, flag.Set("rapid.nofailfile", "true"))
@@ -203,6 +213,63 @@ func TestAnotherTenantsDeliveriesStartWithin100Milliseconds(t *testing.T) {
 				rt.Errorf("%d of %d deliveries succeeded, and the longest wait was %v", successCount, eventCount*victim.EndpointCount, delay)
 			}
 		})
+	})
+}
+
+func TestLightTenantAndEndpointStartWithin100MillisecondsBesideThousandsOfSlowOnes(t *testing.T) {
+	victim := workload{EndpointCount: 1, Latency: 50 * time.Millisecond}
+	for _, tenantCount := range []int{0, 2600} {
+		noisy := workload{TenantCount: tenantCount, EndpointCount: 2600, EventCount: 6, Latency: 2300 * time.Millisecond}
+		runWithNoise(t, noisy, victim, time.Second, func(r *fairnessRun) {
+			const eventCount = 25
+			for range eventCount {
+				r.publishEvents("victim", victim, 1)
+				advanceTime(time.Second)
+			}
+			successCount, delay := r.takeVictimResults()
+			if successCount != eventCount || delay > 100*time.Millisecond {
+				t.Errorf("beside %d tenants, %d of %d deliveries succeeded, and the longest wait was %v", tenantCount, successCount, eventCount, delay)
+			}
+		})
+	}
+}
+
+func TestOneTimeoutDoesNotQueueAnEndpointBehindThoseThatHang(t *testing.T) {
+	noisy := workload{TenantCount: 5000, EndpointCount: 5000, EventCount: 3, Latency: hangingLatency}
+	victim := workload{EndpointCount: 1, Latency: hangingLatency, RespondedBefore: true}
+	for _, warmUp := range []time.Duration{time.Second, 3 * time.Minute} {
+		runWithNoise(t, noisy, victim, warmUp, func(r *fairnessRun) {
+			r.publishEvents("victim", victim, 1)
+			advanceTime(time.Second)
+			r.setLatency("victim", 0)
+			advanceTime(10 * time.Second)
+			RequireEqual(t, "FailingSince is zero after the timeout", Must(r.engine.Endpoint(t.Context(), "victim0")).FailingSince.IsZero(), false)
+			r.publishEvents("victim", victim, 1)
+			advanceTime(10 * time.Second)
+			successCount, _ := r.takeVictimResults()
+			RequireEqual(t, "a delivery succeeded within a timeout", successCount > 0, true)
+		})
+	}
+}
+
+func TestPublishOfAnotherProcessIsFoundBeside105000DueEndpoints(t *testing.T) {
+	runWithSynctest(t, func(f *Fixture) {
+		f.Reconfigure(func(c *hookretry.Config) { c.Grace = 1 })
+		f.SetSender(func(ctx context.Context, request hookretry.Request) (hookretry.Response, error) {
+			return respondAfter(map[string]time.Duration{"noisy": hangingLatency}[request.Tenant], 200)(ctx, request)
+		})
+		for i := range 105_000 {
+			Must(f.AddEndpoint(f.Context(), hookretry.EndpointConfig{Tenant: "noisy", URL: "https://example.com", Unsigned: true, EventTypes: []string{fmt.Sprint(i % 21)}}))
+		}
+		for i := range 21 {
+			Must(f.Publish(f.Context(), hookretry.Event{Tenant: "noisy", Type: fmt.Sprint(i)}))
+		}
+		f.CreateEndpoint("victim")
+		defer f.startRun(f.NewSecondEngine())()
+		advanceTime(400 * time.Millisecond)
+		id := f.PublishEvent()
+		advanceTime(250 * time.Millisecond)
+		f.AssertDelivery(id, ExpectedDelivery{Status: Succeeded, Attempts: 1})
 	})
 }
 
@@ -247,7 +314,7 @@ func TestOneTenantUsesIdleCapacity(t *testing.T) {
 	}
 }
 
-func TestEndpointsTakeTurnsAtTheByteBudget(t *testing.T) {
+func TestLargeBodyIsNotStarvedByThoseOfOtherEndpoints(t *testing.T) {
 	noisy := workload{EndpointCount: 40, EventCount: 20, BodyBytes: 1 << 20, Latency: hangingLatency}
 	victim := workload{EndpointCount: 1, BodyBytes: 1 << 20}
 	runWithNoise(t, noisy, victim, time.Second, func(r *fairnessRun) {

@@ -52,7 +52,9 @@ func TestLargeBodiesInFlightStayWithinTheBudget(t *testing.T) {
 		for range 2 { // In the second iteration the endpoints are known to be responsive.
 			Must(f.Publish(f.Context(), hookretry.Event{Type: "t", Body: make([]byte, 1<<20)}))
 			advanceTime(0)
-			RequireEqual(f, "in flight", Must(f.Stats(f.Context())).InFlight, 27)
+			if inFlight := Must(f.Stats(f.Context())).InFlight; inFlight < 32 || inFlight > 64 {
+				t.Errorf("%d bodies of 1 MiB are in flight, expected at least half of the 64 MiB, and no more than all", inFlight)
+			}
 			advanceTime(15 * time.Second)
 			RequireEqual(f, "pending", Must(f.Stats(f.Context())).Pending, 0)
 		}

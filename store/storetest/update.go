@@ -191,13 +191,12 @@ func testWakeTimes(f *fixture) {
 func testListWakeups(f *fixture) {
 	var all []store.Wakeup
 	for i, seconds := range []int{5, 3, 3, 3, -1} {
-		wakeup := store.Wakeup{At: newTime(seconds), Tenant: []string{tenant, otherTenant}[i%2], Responsive: i%3 == 0}
+		wakeup := store.Wakeup{At: newTime(seconds), Tenant: []string{tenant, otherTenant}[i%2]}
 		wakeup.Endpoint = f.addEndpoint(wakeup.Tenant, string(rune('a'+i)))
-		f.changeEndpoint(wakeup.Endpoint, func(row *store.Endpoint) { row.Dispatch.Responsive = wakeup.Responsive })
 		all = append(all, wakeup)
 	}
-	for _, wakeup := range slices.Backward(all) {
-		if wakeup.Responsive {
+	for i, wakeup := range slices.Backward(all) {
+		if i%3 == 0 {
 			f.changeEndpoint(wakeup.Endpoint, func(row *store.Endpoint) { row.WakeAt = wakeup.At })
 		} else { // A repeated time must not count against Limit twice.
 			f.publish(f.newPublication(wakeup.Tenant, wakeup.At, wakeup.Endpoint))
