@@ -53,7 +53,8 @@ func _() error {
 `
 
 func TestEveryGoSnippetCompiles(t *testing.T) {
-	overlay, dir := map[string]string{}, t.TempDir()
+	overlay := map[string]string{}
+	dir := t.TempDir()
 	var packages []string
 	for path, page := range readFiles("*.md", "docs/*.md") {
 		for i, code := range findSubmatches("(?s)```go\n(.*?)```", page) {
@@ -62,7 +63,8 @@ func TestEveryGoSnippetCompiles(t *testing.T) {
 			}
 			name := fmt.Sprint(filepath.Base(path), i)
 			RequireNoError(t, os.WriteFile(filepath.Join(dir, name), []byte(code), 0o600))
-			overlay[filepath.Join(root, "snippets", name, "snippet.go")], packages = filepath.Join(dir, name), append(packages, "./snippets/"+name)
+			overlay[filepath.Join(root, "snippets", name, "snippet.go")] = filepath.Join(dir, name)
+			packages = append(packages, "./snippets/"+name)
 		}
 		for _, text := range findSubmatches("(?s)```yaml\n(.*?)```", page) {
 			Must(policyfile.Parse(path, []byte(text)))
@@ -110,7 +112,7 @@ func TestImportsFollowTheLayering(t *testing.T) {
 		"/internal/dispatch": {forbidden: []string{module, module + "/internal/settings"}},
 		"/signature":         {allowedPrefixes: []string{}},
 		"":                   {allowedPrefixes: core, forbidden: []string{"net/http", "database/sql"}},
-		"/store/memory":      {allowedPrefixes: []string{module + "/store", module + "/internal/ids", module + "/internal/microtime"}, forbidden: []string{"database/sql"}},
+		"/store/memory":      {allowedPrefixes: []string{module + "/store", module + "/internal/microtime", "github.com/tidwall/btree"}, forbidden: []string{"database/sql"}},
 		"/store/sqlite":      {forbidden: []string{module}},
 		"/store/sqlitedb":    {allowedPrefixes: []string{module + "/store", module + "/internal/ids", module + "/internal/microtime"}, forbidden: []string{module + "/store/sqlite"}},
 		"/store/postgres":    {forbidden: []string{module}},

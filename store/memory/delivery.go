@@ -2,85 +2,108 @@ package memory
 
 import (
 	"cmp"
-	"encoding/binary"
-	"math"
+	"iter"
 
 	"github.com/hookretry/hookretry/store"
 )
 
-// deliveryRowKey is a store.DeliveryKey with an alignment of 1, so that its rows have no padding.
-type deliveryRowKey struct {
-	event    store.Key
-	endpoint [8]byte
+type delivery struct {
+	store.Delivery
+	event    *event
+	endpoint *endpoint
+	attempts []store.Attempt // in the order in which they were added
 }
 
-func toRowKey(key store.DeliveryKey) deliveryRowKey {
-	rowKey := deliveryRowKey{event: key.Event}
-	binary.LittleEndian.PutUint64(rowKey.endpoint[:], uint64(key.Endpoint))
-	return rowKey
+func newDelivery(record store.Delivery, ev *event, e *endpoint) *delivery {
+	record.Seq = ev.Seq
+	record.BodyBytes = ev.BodyBytes
+	return &delivery{Delivery: record, event: ev, endpoint: e}
 }
 
-func (k deliveryRowKey) toDeliveryKey() store.DeliveryKey {
-	return store.DeliveryKey{Event: k.event, Endpoint: store.EndpointKey(binary.LittleEndian.Uint64(k.endpoint[:]))}
-}
+func (d *delivery) primaryKey() store.DeliveryKey { return d.Key }
 
-func compareDeliveryRowKeys(a, b deliveryRowKey) int {
-	if order := compareKeys(a.event, b.event); order != 0 {
-		return order
+func (d *delivery) columns() columns {
+	values := d.event.columns()
+	values.id = d.ImportedID
+	values.endpoint = d.Key.Endpoint
+	values.deleted = d.endpoint.isDeleted()
+	values.status = d.State.Status
+	if d.isPending() && d.State.Epoch < d.endpoint.State.Epoch {
+		values.status = store.StatusFailed
 	}
-	return compareIntegers(int64(binary.LittleEndian.Uint64(a.endpoint[:])), int64(binary.LittleEndian.Uint64(b.endpoint[:])))
+	return values
 }
 
-// queueKey is the sort key of a pending delivery among its endpoint's.
-type queueKey struct{ epoch, due, seq int64 }
+func (d *delivery) isPending() bool { return d.State.Status == store.StatusPending }
 
-func getFirstQueueKey(epoch int64) queueKey { return queueKey{epoch: epoch, due: math.MinInt64} }
+func (d *delivery) toLoggedDelivery() store.LoggedDelivery {
+	return store.LoggedDelivery{
+		Delivery:      d.Delivery,
+		Tenant:        d.event.Tenant,
+		EventID:       d.event.ID,
+		EventType:     d.event.Type,
+		EndpointID:    d.endpoint.ID,
+		EndpointEpoch: d.endpoint.State.Epoch,
+	}
+}
+
+// queueKey orders the pending deliveries of one endpoint.
+type queueKey struct {
+	epoch    int64
+	position store.QueuePosition
+}
 
 func compareQueueKeys(a, b queueKey) int {
-	return cmp.Or(compareIntegers(a.epoch, b.epoch), compareIntegers(a.due, b.due), compareIntegers(a.seq, b.seq))
+	return cmp.Or(cmp.Compare(a.epoch, b.epoch), a.position.Compare(b.position))
 }
 
-// getDelivery returns the empty string if the delivery does not exist.
-func (s *Store) getDelivery(key store.DeliveryKey) packedDelivery {
-	return packedDelivery(s.deliveries.getValue(toRowKey(key)))
+func (d *delivery) queueKey() queueKey {
+	return queueKey{d.State.Epoch, store.QueuePosition{Due: d.State.Due, Seq: d.Seq}}
 }
 
-// putDelivery inserts a delivery that does not exist or was unlinked, followed by its packed attempts.
-func (s *Store) putDelivery(delivery *store.Delivery, attempts string) {
-	s.deliveries.setValue(toRowKey(delivery.Key), s.packDelivery(delivery, attempts), nil)
-	s.deliveryIndexes.addRecord(delivery.Key)
-	if delivery.State.Status == store.StatusPending {
-		s.endpoints[delivery.Key.Endpoint].queue.setRow(getQueueKey(delivery), delivery.Key.Event)
+func (d *delivery) addToQueue() {
+	if d.isPending() {
+		d.endpoint.queue.set(d.queueKey(), d)
 	}
 }
 
-// unlinkDelivery removes a delivery, as it is stored, from its queue and the indexes.
-func (s *Store) unlinkDelivery(stored *store.Delivery) {
-	s.deliveryIndexes.removeRecord(stored.Key)
-	if stored.State.Status == store.StatusPending {
-		s.endpoints[stored.Key.Endpoint].queue.deleteRow(getQueueKey(stored))
+func (d *delivery) removeFromQueue() {
+	if d.isPending() {
+		d.endpoint.queue.delete(d.queueKey())
 	}
 }
 
-// deleteDelivery does nothing if the delivery does not exist.
-func (s *Store) deleteDelivery(key store.DeliveryKey) {
-	if packed := s.getDelivery(key); packed != "" {
-		stored, _ := packed.unpackDelivery(key)
-		s.unlinkDelivery(&stored)
-		s.deliveries.deleteRow(toRowKey(key))
-	}
+func (s *Store) insertDelivery(d *delivery) {
+	s.deliveries.insert(d)
+	d.addToQueue()
 }
 
-func getQueueKey(delivery *store.Delivery) queueKey {
-	return queueKey{epoch: delivery.State.Epoch, due: delivery.State.Due.UnixMicro(), seq: delivery.Seq}
+func (s *Store) deleteDelivery(d *delivery) {
+	d.removeFromQueue()
+	s.deliveries.delete(d)
 }
 
-func (s *Store) listEventDeliveries(event store.Key) (keys []store.DeliveryKey) {
-	for key := range s.deliveries.scanKeysFrom(deliveryRowKey{event: event}) {
-		if key.event != event {
+// updateDelivery replaces the stored fields of d with record, which has the same key.
+func (s *Store) updateDelivery(d *delivery, record store.Delivery) {
+	d.removeFromQueue()
+	s.deliveries.removeFromIndexes(d)
+	d.Delivery = record
+	s.deliveries.addToIndexes(d)
+	d.addToQueue()
+}
+
+func (s *Store) listEventDeliveries(eventKey store.Key) []*delivery {
+	var found []*delivery
+	for key, d := range s.deliveries.records.scanAscending(store.DeliveryKey{Event: eventKey}) {
+		if key.Event != eventKey {
 			break
 		}
-		keys = append(keys, key.toDeliveryKey())
+		found = append(found, d)
 	}
-	return keys
+	return found
+}
+
+func (s *Store) scanEndpointDeliveries(key store.EndpointKey) iter.Seq[*delivery] {
+	allKeys := keyRange[store.DeliveryKey]{to: store.DeliveryKey{Event: store.MaxKey()}, ascending: true}
+	return s.deliveries.scan(newFilter(nil, columns{endpoint: key}), allKeys)
 }

@@ -3,6 +3,7 @@ package memory
 import (
 	"cmp"
 	"context"
+	"iter"
 	"math"
 	"slices"
 	"time"
@@ -11,29 +12,50 @@ import (
 )
 
 type endpoint struct {
-	record     store.Endpoint // its WakeAt matches its entry in Store.wakeups
-	types      []string
-	queue      table[queueKey, store.Key] // the events of its pending deliveries
-	claimsCopy []store.Claim              // reused for the row that Update passes to decide
+	store.Endpoint // its WakeAt matches its entry in Store.wakeups
+	types          []string
+	queue          *orderedMap[queueKey, *delivery] // its pending deliveries
 }
 
-func (e *endpoint) isDeleted() bool { return e.record.ID == "" }
+func (e *endpoint) primaryKey() store.EndpointKey { return e.Key }
+
+func (e *endpoint) columns() columns {
+	return columns{tenant: e.Tenant, disabled: e.State.Disabled, deleted: e.isDeleted()}
+}
+
+func (e *endpoint) isDeleted() bool { return e.ID == "" }
+
+func (e *endpoint) cloneWithWakeTime() store.Endpoint {
+	clone := e.Endpoint
+	clone.Dispatch.Claims = cloneSlice(e.Dispatch.Claims)
+	return clone
+}
+
+func (e *endpoint) cloneWithoutWakeTime() store.Endpoint {
+	clone := e.cloneWithWakeTime()
+	clone.WakeAt = time.Time{}
+	return clone
+}
 
 // AddEndpoint implements store.Store.
 func (s *Store) AddEndpoint(ctx context.Context, record store.Endpoint, types []string) (store.EndpointKey, error) {
-	return withLock(ctx, s, func() (store.EndpointKey, error) {
-		record.Key = cmp.Or(record.Key, s.lastEndpointKey+1)
-		if s.endpoints[record.Key] != nil || s.endpointsByID[record.ID] != nil {
-			return 0, store.ErrConflict
-		}
-		record.WakeAt, record.Dispatch.Claims = time.Time{}, slices.Clone(record.Dispatch.Claims)
-		added := &endpoint{record: record, queue: *newTable[queueKey, store.Key](compareQueueKeys)}
-		s.endpoints[record.Key], s.endpointsByID[record.ID], s.lastEndpointKey = added, added, max(s.lastEndpointKey, record.Key)
-		s.setSubscriptions(added, types)
-		s.endpointIndexes.addRecord(store.DeliveryKey{Endpoint: record.Key})
-		s.changeVersion(record.Tenant)
-		return record.Key, nil
-	})
+	if err := s.lock(ctx); err != nil {
+		return 0, err
+	}
+	defer s.mutex.Unlock()
+	record.Key = cmp.Or(record.Key, s.lastEndpointKey+1)
+	if s.endpoints.get(record.Key) != nil || s.endpointsByID[record.ID] != nil {
+		return 0, store.ErrConflict
+	}
+	record.WakeAt = time.Time{}
+	record.Dispatch.Claims = cloneSlice(record.Dispatch.Claims)
+	e := &endpoint{Endpoint: record, queue: newOrderedMap[queueKey, *delivery](compareQueueKeys)}
+	s.endpoints.insert(e)
+	s.endpointsByID[e.ID] = e
+	s.lastEndpointKey = max(s.lastEndpointKey, e.Key)
+	s.setSubscriptions(e, types)
+	s.changeVersion(e.Tenant)
+	return e.Key, nil
 }
 
 func (s *Store) changeVersion(tenant string) {
@@ -43,7 +65,7 @@ func (s *Store) changeVersion(tenant string) {
 
 func (s *Store) setSubscriptions(e *endpoint, types []string) {
 	for _, eventType := range e.types {
-		topic := store.Topic{Tenant: e.record.Tenant, Type: eventType}
+		topic := store.Topic{Tenant: e.Tenant, Type: eventType}
 		s.subscribers[topic] = slices.DeleteFunc(s.subscribers[topic], func(other *endpoint) bool { return other == e })
 		if len(s.subscribers[topic]) == 0 {
 			delete(s.subscribers, topic)
@@ -51,95 +73,63 @@ func (s *Store) setSubscriptions(e *endpoint, types []string) {
 	}
 	e.types = slices.Compact(slices.Sorted(slices.Values(types)))
 	for _, eventType := range e.types {
-		topic := store.Topic{Tenant: e.record.Tenant, Type: eventType}
+		topic := store.Topic{Tenant: e.Tenant, Type: eventType}
 		s.subscribers[topic] = append(s.subscribers[topic], e)
 	}
 }
 
-// reindexEndpoint runs change, which alters columns of e, and of the deliveries that listDeliveries returns.
-func (s *Store) reindexEndpoint(e *endpoint, listDeliveries func() []store.DeliveryKey, change func()) {
-	var deliveries []store.DeliveryKey
-	if len(s.deliveryIndexes.byColumnSets) > 0 {
-		deliveries = listDeliveries()
-	}
-	s.endpointIndexes.removeRecord(store.DeliveryKey{Endpoint: e.record.Key})
-	for _, key := range deliveries {
-		s.deliveryIndexes.removeRecord(key)
-	}
-	change()
-	s.endpointIndexes.addRecord(store.DeliveryKey{Endpoint: e.record.Key})
-	for _, key := range deliveries {
-		s.deliveryIndexes.addRecord(key)
-	}
-}
-
+// writeEndpoint applies an element of store.Changes.Endpoints.
 func (s *Store) writeEndpoint(record *store.Endpoint) {
-	e := s.endpoints[record.Key]
-	if e.record.State.Epoch != record.State.Epoch || e.record.State.Disabled != record.State.Disabled {
-		s.changeVersion(e.record.Tenant)
-		s.reindexEndpoint(e, e.listPendingDeliveries, func() { e.record.State = record.State })
+	e := s.endpoints.get(record.Key)
+	if e.State.Epoch != record.State.Epoch || e.State.Disabled != record.State.Disabled {
+		s.changeVersion(e.Tenant)
+		var pending []*delivery
+		for _, d := range e.queue.scanAll() {
+			pending = append(pending, d)
+		}
+		s.reindexEndpoint(e, pending, func() { e.State = record.State })
 	}
-	claims := append(e.record.Dispatch.Claims[:0], record.Dispatch.Claims...)
-	e.record.State, e.record.Dispatch = record.State, record.Dispatch
-	e.record.Dispatch.Claims = claims
+	e.State = record.State
+	claims := append(e.Dispatch.Claims[:0], record.Dispatch.Claims...)
+	e.Dispatch = record.Dispatch
+	e.Dispatch.Claims = claims
 	s.setWakeTime(e, record.WakeAt)
 }
 
-func (e *endpoint) listPendingDeliveries() (keys []store.DeliveryKey) {
-	for _, event := range e.queue.scanFrom(getFirstQueueKey(math.MinInt64)) {
-		keys = append(keys, store.DeliveryKey{Event: event, Endpoint: e.record.Key})
-	}
-	return keys
-}
-
-func (s *Store) listEndpointDeliveries(key store.EndpointKey, limit int) []store.DeliveryKey {
-	return s.deliveryIndexes.findKeys(newFilter(nil, columns{endpoint: key}), newFirstPage(limit))
-}
-
 func (s *Store) applyEdit(edit store.Edit) {
-	e := s.endpoints[edit.Key]
-	e.record.Policy, e.record.Settings = edit.Policy, edit.Settings
-	s.changeVersion(e.record.Tenant)
-	if edit.Deleted {
-		delete(s.endpointsByID, e.record.ID)
-		s.reindexEndpoint(e, func() []store.DeliveryKey { return s.listEndpointDeliveries(edit.Key, noLimit) }, func() { e.record.ID = "" })
+	e := s.endpoints.get(edit.Key)
+	e.Policy = edit.Policy
+	e.Settings = edit.Settings
+	s.changeVersion(e.Tenant)
+	if !edit.Deleted {
+		s.setSubscriptions(e, edit.Types)
+		return
 	}
-	s.setSubscriptions(e, keepIf(!e.isDeleted(), edit.Types))
+	s.setSubscriptions(e, nil)
+	delete(s.endpointsByID, e.ID)
+	s.reindexEndpoint(e, slices.Collect(s.scanEndpointDeliveries(e.Key)), func() { e.ID = "" })
 }
 
-type wakeupKey struct {
-	at       int64
-	endpoint store.EndpointKey
-}
-
-func compareWakeupKeys(a, b wakeupKey) int {
-	return cmp.Or(compareIntegers(a.at, b.at), compareIntegers(a.endpoint, b.endpoint))
-}
-
-func (s *Store) setWakeTime(e *endpoint, at time.Time) {
-	if !e.record.WakeAt.IsZero() {
-		s.wakeups.deleteRow(wakeupKey{e.record.WakeAt.UnixMicro(), e.record.Key})
+// reindexEndpoint runs change, which alters the columns of e and of deliveries.
+func (s *Store) reindexEndpoint(e *endpoint, deliveries []*delivery, change func()) {
+	s.endpoints.removeFromIndexes(e)
+	for _, d := range deliveries {
+		s.deliveries.removeFromIndexes(d)
 	}
-	if e.record.WakeAt = at; !at.IsZero() {
-		s.wakeups.setRow(wakeupKey{at.UnixMicro(), e.record.Key}, e)
+	change()
+	s.endpoints.addToIndexes(e)
+	for _, d := range deliveries {
+		s.deliveries.addToIndexes(d)
 	}
 }
 
-// ListWakeups implements store.Store.
-func (s *Store) ListWakeups(ctx context.Context, query store.WakeupQuery) (due []store.Wakeup, next time.Time, err error) {
-	due, err = withLock(ctx, s, func() ([]store.Wakeup, error) {
-		until, found := query.Until.UnixMicro(), make([]store.Wakeup, 0, 32) // on the stack
-		for key, e := range s.wakeups.scanFrom(wakeupKey{at: query.From.UnixMicro()}) {
-			if key.at > until || len(found) >= query.Limit {
-				break
-			}
-			found = append(found, store.Wakeup{Endpoint: key.endpoint, At: e.record.WakeAt, Tenant: e.record.Tenant, Responsive: e.record.Dispatch.Responsive})
-		}
-		for _, e := range s.wakeups.scanFrom(wakeupKey{at: until + 1}) {
-			next = e.record.WakeAt
-			break
-		}
-		return append([]store.Wakeup(nil), found...), nil
-	})
-	return due, next, err
+// deleteEndpoint removes the tombstone of an endpoint that has no deliveries.
+func (s *Store) deleteEndpoint(e *endpoint) {
+	s.setWakeTime(e, time.Time{})
+	s.endpoints.delete(e)
+}
+
+// scanEndpoints yields the endpoints that match f, by ascending key.
+func (s *Store) scanEndpoints(f filter) iter.Seq[*endpoint] {
+	return s.endpoints.scan(f, keyRange[store.EndpointKey]{to: math.MaxInt64, ascending: true})
 }

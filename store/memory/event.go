@@ -1,106 +1,72 @@
 package memory
 
 import (
-	"cmp"
-	"hash/maphash"
+	"strings"
 
-	"github.com/hookretry/hookretry/internal/ids"
 	"github.com/hookretry/hookretry/store"
 )
 
-// getEvent returns the empty string if the event does not exist.
-func (s *Store) getEvent(key store.Key) packedEvent { return packedEvent(s.events.getValue(key)) }
+type event struct{ store.Event }
 
-// insertEvent stores event with the next Seq, or returns ErrConflict.
-func (s *Store) insertEvent(event *store.Event) error {
-	isGenerated := ids.IsGeneratedEventID(event.ID, event.Key)
-	if (!isGenerated && len(s.findEventsByID(&event.Tenant, event.ID)) > 0) || s.getEvent(event.Key) != "" {
+func (e *event) primaryKey() store.Key { return e.Key }
+func (e *event) columns() columns      { return columns{tenant: e.Tenant, eventType: e.Type} }
+func (e *event) name() store.Name      { return store.Name{Tenant: e.Tenant, ID: e.ID} }
+
+func (e *event) cloneWithoutBody() store.Event {
+	clone := e.Event
+	clone.Body = nil
+	clone.Missed = cloneSlice(e.Missed)
+	return clone
+}
+
+func (e *event) cloneWithBody() store.Event {
+	clone := e.cloneWithoutBody()
+	clone.Body = cloneSlice(e.Body)
+	return clone
+}
+
+// compareNames orders by ID first, so that the events of all tenants with one ID are adjacent.
+func compareNames(a, b store.Name) int {
+	if a.ID != b.ID {
+		return strings.Compare(a.ID, b.ID)
+	}
+	return strings.Compare(a.Tenant, b.Tenant)
+}
+
+// insertEvent stores a copy of published with the next Seq, or returns ErrConflict.
+func (s *Store) insertEvent(published *store.Event) error {
+	e := &event{*published}
+	if s.events.get(e.Key) != nil || s.eventsByName.get(e.name()) != nil {
 		return store.ErrConflict
 	}
 	s.lastSeq++
-	topicNumber := s.topics.retainTopic(store.Topic{Tenant: event.Tenant, Type: event.Type})
-	s.events.setValue(event.Key, s.packEvent(event, s.lastSeq, topicNumber, isGenerated), event.Body)
-	s.eventIndexes.addRecord(toIndexKey(event.Key))
-	if !isGenerated {
-		s.eventKeysByName.addKey(s.hashName(event.Tenant, event.ID), event.Key)
-		if s.eventKeysByID != nil {
-			s.eventKeysByID.setRow(s.getIDKey(event.ID, event.Key), struct{}{})
-		}
-	}
+	e.Seq = s.lastSeq
+	e.Body = cloneSlice(e.Body)
+	e.BodyBytes = len(e.Body)
+	e.Missed = cloneSlice(e.Missed)
+	s.events.insert(e)
+	s.eventsByName.set(e.name(), e)
 	return nil
 }
 
 // deleteEvent removes an event that has no deliveries.
-func (s *Store) deleteEvent(key store.Key) {
-	fields := s.getEvent(key).readFields()
-	if !fields.hasGeneratedID {
-		s.eventKeysByName.removeKey(s.hashName(s.topics.getTopic(fields.topicNumber).Tenant, fields.givenID), key)
-		if s.eventKeysByID != nil {
-			s.eventKeysByID.deleteRow(s.getIDKey(fields.givenID, key))
-		}
-	}
-	s.eventIndexes.removeRecord(toIndexKey(key))
-	s.events.deleteRow(key)
-	s.topics.releaseTopic(fields.topicNumber)
+func (s *Store) deleteEvent(e *event) {
+	s.events.delete(e)
+	s.eventsByName.delete(e.name())
 }
 
 // findEventsByID searches one tenant, or all if tenant is nil.
-func (s *Store) findEventsByID(tenant *string, id string) (keys []store.Key) {
-	addIfMatching := func(key store.Key, isGenerated bool) {
-		if event := s.getEvent(key); event != "" {
-			fields := event.readFields()
-			if fields.hasGeneratedID == isGenerated && (isGenerated || fields.givenID == id) && matchesTenant(tenant, s.topics.getTopic(fields.topicNumber).Tenant) {
-				keys = append(keys, key)
-			}
-		}
-	}
+func (s *Store) findEventsByID(tenant *string, id string) []*event {
+	first := store.Name{ID: id}
 	if tenant != nil {
-		for key := range s.eventKeysByName.scanKeys(s.hashName(*tenant, id)) {
-			addIfMatching(key, false)
-		}
-	} else {
-		first := s.getIDKey(id, store.Key{})
-		for entry := range s.loadIDIndex().scanFrom(first) {
-			if entry.hash != first.hash {
-				break
-			}
-			addIfMatching(entry.event, false)
-		}
+		first.Tenant = *tenant
 	}
-	if key, ok := ids.ParseGeneratedEventID(id); ok {
-		addIfMatching(key, true)
-	}
-	return keys
-}
-
-func matchesTenant(scope *string, tenant string) bool { return scope == nil || *scope == tenant }
-
-func (s *Store) hashName(tenant, id string) uint64 {
-	return maphash.Comparable(s.hashSeed, store.Name{Tenant: tenant, ID: id})
-}
-
-// idKey is an entry of Store.eventKeysByID. Any number of tenants can have the same ID, which would
-// make a long probe sequence in a hashIndex.
-type idKey struct {
-	hash  uint64
-	event store.Key
-}
-
-func (s *Store) getIDKey(id string, event store.Key) idKey {
-	return idKey{maphash.String(s.hashSeed, id), event}
-}
-
-// loadIDIndex returns s.eventKeysByID, which its first call builds.
-func (s *Store) loadIDIndex() *table[idKey, struct{}] {
-	if s.eventKeysByID == nil {
-		s.eventKeysByID = newTable[idKey, struct{}](func(a, b idKey) int {
-			return cmp.Or(compareIntegers(a.hash, b.hash), compareKeys(a.event, b.event))
-		})
-		for key := range s.events.scanKeysFrom(store.Key{}) {
-			if fields := s.getEvent(key).readFields(); !fields.hasGeneratedID {
-				s.eventKeysByID.setRow(s.getIDKey(fields.givenID, key), struct{}{})
-			}
+	var found []*event
+	for name, e := range s.eventsByName.scanAscending(first) {
+		if name.ID != id || (tenant != nil && name.Tenant != *tenant) {
+			break
 		}
+		found = append(found, e)
 	}
-	return s.eventKeysByID
+	return found
 }

@@ -7,7 +7,6 @@ package memory
 import (
 	"cmp"
 	"context"
-	"hash/maphash"
 	"sync"
 
 	"github.com/hookretry/hookretry/store"
@@ -15,34 +14,26 @@ import (
 
 // Store is a store.Store in memory. Several engines can share one.
 type Store struct {
-	mu sync.Mutex
+	mutex sync.Mutex // guards all other fields
 
-	endpoints       map[store.EndpointKey]*endpoint
-	endpointsByID   map[string]*endpoint
+	endpoints       *table[store.EndpointKey, *endpoint]
+	endpointsByID   map[string]*endpoint // the live ones
 	lastEndpointKey store.EndpointKey
 	subscribers     map[store.Topic][]*endpoint
 	versions        map[string]int64 // by tenant
 	lastVersion     int64
-	wakeups         *table[wakeupKey, *endpoint]
+	wakeups         *orderedMap[wakeupKey, *endpoint]
 
-	events     *packedTable[store.Key] // of packedEvent
-	topics     topicSet
-	lastSeq    int64
-	deliveries *packedTable[deliveryRowKey] // of packedDelivery
+	events       *table[store.Key, *event]
+	eventsByName *orderedMap[store.Name, *event]
+	lastSeq      int64
+	deliveries   *table[store.DeliveryKey, *delivery]
 
-	// These omit an ID that is generated from its event's key.
-	eventKeysByName hashIndex
-	eventKeysByID   *table[idKey, struct{}] // nil until a search in all tenants
-	hashSeed        maphash.Seed
+	audit        *table[store.Key, *auditEntry]
+	pendingAudit *orderedMap[pendingAuditKey, *auditEntry]
+	journal      *table[store.Key, *journalEntry]
 
-	audit        *table[store.Key, store.Audit]
-	pendingAudit *table[pendingAuditKey, struct{}]
-	journal      *table[store.Key, store.JournalEntry]
-
-	endpointIndexes, eventIndexes, deliveryIndexes, auditIndexes, journalIndexes *indexes
-
-	tx     tx     // reused by each Update
-	buffer []byte // reused for packing
+	tx tx // reused by each Update, with its buffers
 }
 
 var _ store.Store = (*Store)(nil)
@@ -50,36 +41,30 @@ var _ store.Store = (*Store)(nil)
 // New returns an empty store.
 func New() *Store {
 	s := &Store{
-		endpoints: map[store.EndpointKey]*endpoint{}, endpointsByID: map[string]*endpoint{},
-		subscribers: map[store.Topic][]*endpoint{}, versions: map[string]int64{},
-		wakeups:    newTable[wakeupKey, *endpoint](compareWakeupKeys),
-		events:     newPackedTable(compareKeys),
-		deliveries: newPackedTable(compareDeliveryRowKeys),
-		topics:     topicSet{numbers: map[store.Topic]int{}},
-		hashSeed:   maphash.MakeSeed(),
-		audit:      newTable[store.Key, store.Audit](compareKeys),
-		journal:    newTable[store.Key, store.JournalEntry](compareKeys),
-		pendingAudit: newTable[pendingAuditKey, struct{}](func(a, b pendingAuditKey) int {
-			return cmp.Or(cmp.Compare(a.due, b.due), a.key.Compare(b.key))
-		}),
+		endpoints:     newTable[store.EndpointKey, *endpoint](cmp.Compare),
+		endpointsByID: map[string]*endpoint{},
+		subscribers:   map[store.Topic][]*endpoint{},
+		versions:      map[string]int64{},
+		wakeups:       newOrderedMap[wakeupKey, *endpoint](compareWakeupKeys),
+		events:        newTable[store.Key, *event](store.Key.Compare),
+		eventsByName:  newOrderedMap[store.Name, *event](compareNames),
+		deliveries:    newTable[store.DeliveryKey, *delivery](store.DeliveryKey.Compare),
+		audit:         newTable[store.Key, *auditEntry](store.Key.Compare),
+		pendingAudit:  newOrderedMap[pendingAuditKey, *auditEntry](comparePendingAuditKeys),
+		journal:       newTable[store.Key, *journalEntry](store.Key.Compare),
 	}
 	s.tx.store = s
-	s.endpointIndexes = &indexes{scanKeys: s.scanEndpointKeys, getColumns: s.getEndpointColumns, byColumnSets: map[columnSet]index{}}
-	s.eventIndexes = newIndexes(s.events.offsets, toIndexKey, s.getEventColumns)
-	s.auditIndexes = newIndexes(s.audit, toIndexKey, s.getAuditColumns)
-	s.journalIndexes = newIndexes(s.journal, toIndexKey, func(key store.DeliveryKey) columns { return columns{tenant: s.journal.findValue(key.Event).Tenant} })
-	s.deliveryIndexes = newIndexes(s.deliveries.offsets, deliveryRowKey.toDeliveryKey, s.getDeliveryColumns)
 	return s
 }
 
-func toIndexKey(key store.Key) store.DeliveryKey { return store.DeliveryKey{Event: key} }
-
-// withLock runs f under the store's lock, unless ctx has ended.
-func withLock[T any](ctx context.Context, s *Store, f func() (T, error)) (T, error) {
+// lock acquires s.mutex, unless ctx has ended.
+func (s *Store) lock(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
-		return *new(T), err
+		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return f()
+	s.mutex.Lock()
+	return nil
 }
+
+// cloneSlice returns nil for an empty slice. The store shares no slice with its callers.
+func cloneSlice[T any](items []T) []T { return append([]T(nil), items...) }

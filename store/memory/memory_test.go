@@ -3,7 +3,6 @@ package memory_test
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"testing"
 	"time"
 
@@ -72,36 +71,15 @@ func (w *workload) deliverEvent(tb testing.TB) {
 	requireNoError(tb, w.store.Update(tb.Context(), store.Selection{Keys: []store.EndpointKey{due[0].Endpoint}}, func(tx store.Tx, _ []store.Endpoint) error {
 		queues, err := tx.ReadQueues([]store.QueueRead{{Endpoint: key.Endpoint, Until: now, Limit: 1}})
 		tx.LoadEvents([]store.Key{key.Event}, func(store.Event) {})
-		delivery, start := &queues[0][0], now.Add(time.Millisecond)
-		delivery.State, delivery.LastAttemptAt, delivery.LastStatusCode = store.DeliveryState{Status: store.StatusSucceeded, Attempts: 1}, start, 200
+		start := now.Add(time.Millisecond)
+		delivery := &queues[0][0]
+		delivery.State = store.DeliveryState{Status: store.StatusSucceeded, Attempts: 1}
+		delivery.LastAttemptAt = start
+		delivery.LastStatusCode = 200
 		return errors.Join(err, tx.Write(store.Changes{Deliveries: queues[0], Attempts: []store.Attempt{{
 			Delivery: key, Seq: int64(w.eventCount / endpointCount), Number: 1, Start: start, Duration: 50 * time.Millisecond, StatusCode: 200,
 		}}}))
 	}))
-}
-
-func measureLiveBytes() int {
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc)
-}
-
-func TestFinishedDeliveriesAreCompact(t *testing.T) {
-	const eventCount, maxBytes = 50_000, 95
-	w := newWorkload(t)
-	for range endpointCount {
-		w.deliverEvent(t)
-	}
-	before := measureLiveBytes()
-	for range eventCount {
-		w.deliverEvent(t)
-	}
-	actual := (measureLiveBytes() - before) / eventCount
-	runtime.KeepAlive(w)
-	if t.Logf("an event with a finished delivery and its attempt retains %d bytes", actual); actual > maxBytes {
-		t.Errorf("expected at most %d bytes", maxBytes)
-	}
 }
 
 func BenchmarkDeliverEvent(b *testing.B) {

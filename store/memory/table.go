@@ -1,117 +1,121 @@
 package memory
 
-import (
-	"iter"
-	"slices"
-	"sort"
-	"strings"
-)
+import "iter"
 
-// table is an ordered map, held as a list of sorted pages. Keys that arrive in ascending order fill
-// each page, where a general B-tree would leave half of each node unused.
-type table[K, V any] struct {
-	compare func(a, b K) int
-	pages   []tablePage[K, V] // none is empty, unless it is the only one
-	// The position of the latest search. Most searches are for the same row, or for a new highest key.
-	lastPage, lastIndex int
+// record is a row of a table.
+type record[K any] interface {
+	primaryKey() K
+	columns() columns
 }
 
-type tablePage[K, V any] struct {
-	rows   []row[K, V]
-	buffer *strings.Builder // of a packedTable; the halves of a split page share it
+// table holds records by key. It has an index for each columnSet that a scan has used. The first such
+// scan builds it, so a store that is never listed maintains none.
+type table[K any, R record[K]] struct {
+	compareKeys func(a, b K) int
+	records     *orderedMap[K, R]
+	indexes     map[columnSet]index[K, R]
 }
 
-type row[K, V any] struct {
-	value V // first, because a trailing field of size zero is padded
-	key   K
+// index groups records by their values in one columnSet. No group is empty.
+type index[K, R any] map[columns]*orderedMap[K, R]
+
+func newTable[K any, R record[K]](compareKeys func(a, b K) int) *table[K, R] {
+	return &table[K, R]{compareKeys, newOrderedMap[K, R](compareKeys), map[columnSet]index[K, R]{}}
 }
 
-// minSplitRows is the length from which a page at its capacity is split instead of reallocated.
-const minSplitRows = 128
+// get returns nil if key does not exist.
+func (t *table[K, R]) get(key K) R { return t.records.get(key) }
 
-func newTable[K, V any](compare func(a, b K) int) *table[K, V] {
-	return &table[K, V]{compare: compare, pages: make([]tablePage[K, V], 1)}
+func (t *table[K, R]) insert(r R) {
+	t.records.set(r.primaryKey(), r)
+	t.addToIndexes(r)
 }
 
-// findPosition returns where key is, or where it would be inserted.
-func (t *table[K, V]) findPosition(key K) (page, index int, found bool) {
-	page = min(t.lastPage, len(t.pages)-1)
-	if rows := t.pages[page].rows; len(rows) > 0 {
-		index = min(t.lastIndex, len(rows)-1)
-		switch order := t.compare(key, rows[index].key); {
-		case order == 0:
-			return page, index, true
-		case order > 0 && index+1 == len(rows) && page+1 == len(t.pages):
-			t.lastIndex = len(rows)
-			return page, len(rows), false
+func (t *table[K, R]) delete(r R) {
+	t.removeFromIndexes(r)
+	t.records.delete(r.primaryKey())
+}
+
+// addToIndexes must follow each change to the columns of r.
+func (t *table[K, R]) addToIndexes(r R) {
+	for set := range t.indexes {
+		t.addToIndex(set, r)
+	}
+}
+
+func (t *table[K, R]) addToIndex(set columnSet, r R) {
+	values := set.selectColumns(r.columns())
+	group := t.indexes[set][values]
+	if group == nil {
+		group = newOrderedMap[K, R](t.compareKeys)
+		t.indexes[set][values] = group
+	}
+	group.set(r.primaryKey(), r)
+}
+
+// removeFromIndexes must precede each change to the columns of r.
+func (t *table[K, R]) removeFromIndexes(r R) {
+	for set, index := range t.indexes {
+		values := set.selectColumns(r.columns())
+		index[values].delete(r.primaryKey())
+		if index[values].isEmpty() {
+			delete(index, values)
 		}
 	}
-	endsBeforeNextPage := func(page int) bool { return page+1 == len(t.pages) || t.compare(key, t.pages[page+1].rows[0].key) < 0 }
-	if !endsBeforeNextPage(page) || (page > 0 && endsBeforeNextPage(page-1)) {
-		page = sort.Search(len(t.pages), endsBeforeNextPage)
-	}
-	rows := t.pages[page].rows
-	index, found = sort.Find(len(rows), func(i int) int { return t.compare(key, rows[i].key) })
-	t.lastPage, t.lastIndex = page, index
-	return page, index, found
 }
 
-// findValue returns a pointer that is valid until the next insertion or deletion, or nil.
-func (t *table[K, V]) findValue(key K) *V {
-	if page, index, found := t.findPosition(key); found {
-		return &t.pages[page].rows[index].value
+// findGroup returns the records that match f, or nil if there are none.
+func (t *table[K, R]) findGroup(f filter) *orderedMap[K, R] {
+	if f.compared == (columnSet{}) {
+		return t.records
 	}
-	return nil
+	if t.indexes[f.compared] == nil {
+		t.indexes[f.compared] = index[K, R]{}
+		for _, r := range t.records.scanAll() {
+			t.addToIndex(f.compared, r)
+		}
+	}
+	return t.indexes[f.compared][f.values]
 }
 
-func (t *table[K, V]) setRow(key K, value V) {
-	_, stored, _ := t.findOrInsertRow(key)
-	*stored = value
+// keyRange selects the keys between from, inclusive, and to, exclusive.
+type keyRange[K any] struct {
+	from, to  K
+	ascending bool
 }
 
-// findOrInsertRow gives a new row the zero value. Its pointers are valid until the next insertion or deletion.
-func (t *table[K, V]) findOrInsertRow(key K) (page *tablePage[K, V], value *V, found bool) {
-	pageIndex, index, found := t.findPosition(key)
-	page = &t.pages[pageIndex]
-	switch rows := page.rows; {
-	case found:
-	case len(rows) < max(cap(rows), minSplitRows):
-		page.rows = slices.Insert(rows, index, row[K, V]{key: key})
-	case index == len(rows) && pageIndex+1 == len(t.pages):
-		t.pages = append(t.pages, tablePage[K, V]{rows: append(slices.Grow([]row[K, V](nil), minSplitRows), row[K, V]{key: key})})
-		t.lastPage, t.lastIndex = pageIndex+1, 0
-		page, index = &t.pages[pageIndex+1], 0
-	default:
-		half := len(rows) / 2
-		t.pages = slices.Insert(t.pages, pageIndex, tablePage[K, V]{slices.Clone(rows[:half]), page.buffer})
-		t.pages[pageIndex+1].rows = slices.Delete(rows, 0, half)
-		return t.findOrInsertRow(key)
-	}
-	return page, &page.rows[index].value, found
+// scan yields the records in keys that match f. The table must not be modified during a scan.
+func (t *table[K, R]) scan(f filter, keys keyRange[K]) iter.Seq[R] {
+	return t.scanGroup(t.findGroup(f), keys)
 }
 
-func (t *table[K, V]) deleteRow(key K) {
-	page, index, found := t.findPosition(key)
-	if !found {
-		return
+// scanCandidates is scan over a few records, which need no index.
+func (t *table[K, R]) scanCandidates(candidates []R, f filter, keys keyRange[K]) iter.Seq[R] {
+	group := newOrderedMap[K, R](t.compareKeys)
+	for _, r := range candidates {
+		if f.matchesColumns(r.columns()) {
+			group.set(r.primaryKey(), r)
+		}
 	}
-	rows := slices.Delete(t.pages[page].rows, index, index+1)
-	switch t.pages[page].rows = rows; {
-	case len(rows) == 0 && len(t.pages) > 1:
-		t.pages = slices.Delete(t.pages, page, page+1)
-	case len(rows) == cap(rows)/8 && cap(rows) >= minSplitRows:
-		t.pages[page].rows = slices.Clone(rows) // The few rows that outlive a Prune must not retain a full page.
-	}
+	return t.scanGroup(group, keys)
 }
 
-func (t *table[K, V]) isEmpty() bool { return len(t.pages[0].rows) == 0 }
-
-// scanFrom yields the rows at or above from, ascending. The loop must not insert or delete rows.
-func (t *table[K, V]) scanFrom(from K) iter.Seq2[K, V] {
-	return func(yield func(K, V) bool) {
-		for page, index, _ := t.findPosition(from); page < len(t.pages); page, index = page+1, 0 {
-			for _, row := range t.pages[page].rows[index:] {
-				if !yield(row.key, row.value) {
+func (t *table[K, R]) scanGroup(group *orderedMap[K, R], keys keyRange[K]) iter.Seq[R] {
+	return func(yield func(R) bool) {
+		switch {
+		case group == nil:
+		case keys.ascending:
+			for key, r := range group.scanAscending(keys.from) {
+				if t.compareKeys(key, keys.to) >= 0 || !yield(r) {
+					return
+				}
+			}
+		default:
+			for key, r := range group.scanDescending(keys.to) {
+				if t.compareKeys(key, keys.to) == 0 {
+					continue
+				}
+				if t.compareKeys(key, keys.from) < 0 || !yield(r) {
 					return
 				}
 			}
@@ -119,19 +123,14 @@ func (t *table[K, V]) scanFrom(from K) iter.Seq2[K, V] {
 	}
 }
 
-// scanBelow yields the rows below to, descending. The loop must not insert or delete rows.
-func (t *table[K, V]) scanBelow(to K) iter.Seq2[K, V] {
-	return func(yield func(K, V) bool) {
-		page, index, _ := t.findPosition(to)
-		for rows := t.pages[page].rows[:index]; ; rows = t.pages[page].rows {
-			for _, row := range slices.Backward(rows) {
-				if !yield(row.key, row.value) {
-					return
-				}
-			}
-			if page--; page < 0 {
-				return
-			}
+// collectFirst returns the first limit records.
+func collectFirst[R any](records iter.Seq[R], limit int) []R {
+	var collected []R
+	for r := range records {
+		if len(collected) >= limit {
+			break
 		}
+		collected = append(collected, r)
 	}
+	return collected
 }

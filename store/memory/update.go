@@ -3,67 +3,58 @@ package memory
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/hookretry/hookretry/store"
 )
 
-// tx changes deliveries and attempts in place and keeps an undo log. It buffers the changes that a
-// store.Tx cannot read until the commit.
+// tx implements store.Tx. It defers the changes to endpoints until the commit, since a store.Tx cannot
+// read them. It applies all other changes at once, and keeps an undo log.
 type tx struct {
 	store    *Store
 	locked   []*endpoint
-	rows     []store.Endpoint
-	undoLog  []undoRecord
-	buffered []store.Changes
+	rows     []store.Endpoint // copies of locked, for decide
+	deferred []store.Changes
+	undoLog  []func()
 	writeErr error // the error of a Write, which prevents the commit
-
-	queued    []store.Delivery // reused by ReadQueues
-	queueEnds []int            // likewise
-}
-
-type undoRecord struct {
-	key      store.DeliveryKey
-	previous packedDelivery // empty if it did not exist
 }
 
 // Update implements store.Store.
 func (s *Store) Update(ctx context.Context, selection store.Selection, decide func(store.Tx, []store.Endpoint) error) error {
-	_, err := withLock(ctx, s, func() (none struct{}, _ error) {
-		t := &s.tx
-		defer t.rollBack()
-		t.lockEndpoints(selection.Keys)
-		t.lockEndpoints(selection.OptionalKeys)
-		if err := decide(t, t.rows); err != nil {
-			return none, err
-		}
-		return none, t.commit()
-	})
-	return err
+	if err := s.lock(ctx); err != nil {
+		return err
+	}
+	defer s.mutex.Unlock()
+	t := &s.tx
+	defer t.close()
+	t.lockEndpoints(selection.Keys)
+	t.lockEndpoints(selection.OptionalKeys)
+	if err := decide(t, t.rows); err != nil {
+		return err
+	}
+	return t.commit()
 }
 
 func (t *tx) lockEndpoints(keys []store.EndpointKey) {
 	for _, key := range keys {
-		if e := t.store.endpoints[key]; e != nil {
-			// The spare element lets decide add a claim without allocating.
-			e.claimsCopy = slices.Grow(append(e.claimsCopy[:0], e.record.Dispatch.Claims...), 1)
-			t.locked, t.rows = append(t.locked, e), append(t.rows, e.record)
-			t.rows[len(t.rows)-1].Dispatch.Claims = e.claimsCopy
+		if e := t.store.endpoints.get(key); e != nil {
+			t.locked = append(t.locked, e)
+			t.rows = append(t.rows, e.cloneWithWakeTime())
 		}
 	}
 }
 
-// rollBack undoes what was not committed, and resets t for reuse.
-func (t *tx) rollBack() {
+// close undoes what was not committed, and resets t for the next Update.
+func (t *tx) close() {
 	for _, undo := range slices.Backward(t.undoLog) {
-		if t.store.deleteDelivery(undo.key); undo.previous != "" {
-			delivery, attempts := undo.previous.unpackDelivery(undo.key)
-			t.store.putDelivery(&delivery, attempts)
-		}
+		undo()
 	}
-	t.locked, t.rows, t.undoLog, t.buffered, t.writeErr = resetSlice(t.locked), resetSlice(t.rows), resetSlice(t.undoLog), resetSlice(t.buffered), nil
+	t.locked = resetSlice(t.locked)
+	t.rows = resetSlice(t.rows)
+	t.deferred = resetSlice(t.deferred)
+	t.undoLog = resetSlice(t.undoLog)
+	t.writeErr = nil
 }
 
 func resetSlice[T any](items []T) []T { return slices.Delete(items, 0, len(items)) }
@@ -76,135 +67,149 @@ func (t *tx) commit() error {
 	for _, e := range t.locked {
 		t.store.setWakeTime(e, time.Time{})
 	}
-	for _, changes := range t.buffered {
+	for _, changes := range t.deferred {
 		for i := range changes.Endpoints {
 			t.store.writeEndpoint(&changes.Endpoints[i])
 		}
 		for _, edit := range changes.Edits {
 			t.store.applyEdit(edit)
 		}
-		for _, entry := range changes.Audit {
-			t.store.insertAudit(entry)
-		}
-		for _, entry := range changes.Journal {
-			t.store.journal.setRow(entry.Key, entry)
-			t.store.journalIndexes.addRecord(toIndexKey(entry.Key))
-		}
 	}
 	return nil
-}
-
-func (t *tx) deleteDelivery(key store.DeliveryKey) {
-	t.undoLog = append(t.undoLog, undoRecord{key, t.store.getDelivery(key)})
-	t.store.deleteDelivery(key)
 }
 
 func (t *tx) Write(changes store.Changes) error {
 	if t.writeErr == nil {
-		t.writeErr = t.applyChanges(&changes)
+		t.writeErr = t.applyChanges(changes)
 	}
 	return t.writeErr
 }
 
-func (t *tx) applyChanges(changes *store.Changes) error {
-	for _, entry := range changes.Audit {
-		if t.hasAudit(entry.Key) {
-			return store.ErrConflict
+func (t *tx) applyChanges(changes store.Changes) error {
+	t.deferred = append(t.deferred, changes)
+	for _, record := range changes.Deliveries {
+		t.updateDelivery(record)
+	}
+	for _, record := range changes.Reopened {
+		t.updateDelivery(record)
+	}
+	for _, record := range changes.Added {
+		if err := t.addDelivery(record); err != nil {
+			return err
 		}
 	}
-	for _, entry := range changes.Journal {
-		if t.store.journal.findValue(entry.Key) != nil {
+	for _, attempt := range changes.Attempts {
+		t.addAttempt(attempt)
+	}
+	for _, record := range changes.Audit {
+		if t.store.audit.get(record.Key) != nil {
 			return store.ErrConflict
 		}
+		entry := &auditEntry{record}
+		t.store.insertAudit(entry)
+		t.undoLog = append(t.undoLog, func() { t.store.deleteAudit(entry) })
 	}
-	t.buffered = append(t.buffered, *changes)
-	t.updateDeliveries(changes.Deliveries)
-	t.updateDeliveries(changes.Reopened)
-	for _, delivery := range changes.Added {
-		event := t.store.getEvent(delivery.Key.Event)
-		if event == "" {
-			return fmt.Errorf("memory: Changes.Added names event key %x, which does not exist", delivery.Key.Event)
-		}
-		if t.store.getDelivery(delivery.Key) != "" {
+	for _, record := range changes.Journal {
+		if t.store.journal.get(record.Key) != nil {
 			return store.ErrConflict
 		}
-		fields := event.readFields()
-		delivery.Seq, delivery.BodyBytes = fields.seq, len(fields.body)
-		t.undoLog = append(t.undoLog, undoRecord{key: delivery.Key})
-		t.store.putDelivery(&delivery, "")
-	}
-	for i := range changes.Attempts {
-		t.addAttempt(&changes.Attempts[i])
+		entry := &journalEntry{record}
+		t.store.journal.insert(entry)
+		t.undoLog = append(t.undoLog, func() { t.store.journal.delete(entry) })
 	}
 	return nil
 }
 
-func (t *tx) hasAudit(key store.Key) bool {
-	return t.store.audit.findValue(key) != nil || slices.ContainsFunc(t.buffered, func(changes store.Changes) bool {
-		return slices.ContainsFunc(changes.Audit, func(entry store.Audit) bool { return entry.Key == key })
-	})
-}
-
-func (t *tx) updateDeliveries(deliveries []store.Delivery) {
-	for _, delivery := range deliveries {
-		if previous := t.store.getDelivery(delivery.Key); previous != "" {
-			stored, attempts := previous.unpackDelivery(delivery.Key)
-			delivery.Seq, delivery.BodyBytes, delivery.ImportedID = stored.Seq, stored.BodyBytes, stored.ImportedID
-			t.undoLog = append(t.undoLog, undoRecord{delivery.Key, previous})
-			t.store.unlinkDelivery(&stored)
-			t.store.putDelivery(&delivery, attempts)
-		}
-	}
-}
-
-func (t *tx) addAttempt(attempt *store.Attempt) {
-	packed := t.store.getDelivery(attempt.Delivery)
-	hasSameSeq := func(stored store.Attempt) bool { return stored.Seq == attempt.Seq }
-	if packed == "" || (attempt.Late && slices.ContainsFunc(packed.unpackAttempts(attempt.Delivery), hasSameSeq)) {
+func (t *tx) updateDelivery(record store.Delivery) {
+	d := t.store.deliveries.get(record.Key)
+	if d == nil {
 		return
 	}
-	t.undoLog = append(t.undoLog, undoRecord{attempt.Delivery, packed})
-	t.store.deliveries.setValue(toRowKey(attempt.Delivery), t.store.appendAttempt(packed, attempt), nil)
+	previous := d.Delivery
+	record.Seq = previous.Seq
+	record.BodyBytes = previous.BodyBytes
+	record.ImportedID = previous.ImportedID
+	t.store.updateDelivery(d, record)
+	t.undoLog = append(t.undoLog, func() { t.store.updateDelivery(d, previous) })
+}
+
+func (t *tx) addDelivery(record store.Delivery) error {
+	ev := t.store.events.get(record.Key.Event)
+	if ev == nil {
+		return fmt.Errorf("memory: Changes.Added names event key %x, which does not exist", record.Key.Event)
+	}
+	if t.store.deliveries.get(record.Key) != nil {
+		return store.ErrConflict
+	}
+	d := newDelivery(record, ev, t.store.endpoints.get(record.Key.Endpoint))
+	t.store.insertDelivery(d)
+	t.undoLog = append(t.undoLog, func() { t.store.deleteDelivery(d) })
+	return nil
+}
+
+func (t *tx) addAttempt(attempt store.Attempt) {
+	d := t.store.deliveries.get(attempt.Delivery)
+	hasSameSeq := func(stored store.Attempt) bool { return stored.Seq == attempt.Seq }
+	if d == nil || (attempt.Late && slices.ContainsFunc(d.attempts, hasSameSeq)) {
+		return
+	}
+	previous := d.attempts
+	attempt.Response = cloneSlice(attempt.Response)
+	d.attempts = append(d.attempts, attempt)
+	t.undoLog = append(t.undoLog, func() { d.attempts = previous })
+}
+
+func (t *tx) Purge(key store.EndpointKey, maxRows int) (int, error) {
+	deleted, _ := t.store.deleteDeliveries(collectFirst(t.store.scanEndpointDeliveries(key), maxRows), maxRows)
+	for _, d := range deleted {
+		t.undoLog = append(t.undoLog, func() { t.store.insertDelivery(d) })
+	}
+	return len(deleted), nil
 }
 
 func (t *tx) ReadQueues(reads []store.QueueRead) ([][]store.Delivery, error) {
-	for i := range reads {
-		t.readQueue(&reads[i])
-		t.queueEnds = append(t.queueEnds, len(t.queued))
+	queues := make([][]store.Delivery, len(reads))
+	for i, read := range reads {
+		e := t.store.endpoints.get(read.Endpoint)
+		if read.Stale {
+			queues[i] = e.readStaleDeliveries(read)
+		} else {
+			queues[i] = e.readQueue(read)
+		}
 	}
-	queues, deliveries, start := make([][]store.Delivery, len(reads)), append([]store.Delivery(nil), t.queued...), 0
-	for i, end := range t.queueEnds {
-		queues[i], start = deliveries[start:end:end], end
-	}
-	t.queued, t.queueEnds = resetSlice(t.queued), t.queueEnds[:0]
 	return queues, nil
 }
 
-// readQueue appends the result of read to t.queued.
-func (t *tx) readQueue(read *store.QueueRead) {
-	from, until, remaining := queueKey{read.Epoch, read.From.Due.UnixMicro(), read.From.Seq}, read.Until.UnixMicro(), read.Limit
-	if read.Stale {
-		from, until = getFirstQueueKey(math.MinInt64), math.MaxInt64
-	}
-	for position, event := range t.store.endpoints[read.Endpoint].queue.scanFrom(from) {
-		if position.epoch > read.Epoch || (read.Stale && position.epoch == read.Epoch) {
+func (e *endpoint) readQueue(read store.QueueRead) []store.Delivery {
+	var found []store.Delivery
+	for key, d := range e.queue.scanAscending(queueKey{read.Epoch, read.From}) {
+		if key.epoch != read.Epoch {
 			break
 		}
-		key := store.DeliveryKey{Event: event, Endpoint: read.Endpoint}
-		delivery, _ := t.store.getDelivery(key).unpackDelivery(key)
-		t.queued = append(t.queued, delivery)
-		if remaining--; remaining == 0 || position.due > until {
+		found = append(found, d.Delivery)
+		if len(found) >= read.Limit || d.State.Due.After(read.Until) {
 			break
 		}
 	}
+	return found
+}
+
+func (e *endpoint) readStaleDeliveries(read store.QueueRead) []store.Delivery {
+	var found []store.Delivery
+	for key, d := range e.queue.scanAll() {
+		if key.epoch >= read.Epoch || len(found) >= read.Limit {
+			break
+		}
+		found = append(found, d.Delivery)
+	}
+	return found
 }
 
 func (t *tx) GetDeliveries(keys []store.DeliveryKey) ([]store.Delivery, error) {
 	found := make([]store.Delivery, 0, len(keys))
 	for _, key := range keys {
-		if packed := t.store.getDelivery(key); packed != "" {
-			delivery, _ := packed.unpackDelivery(key)
-			found = append(found, delivery)
+		if d := t.store.deliveries.get(key); d != nil {
+			found = append(found, d.Delivery)
 		}
 	}
 	return found, nil
@@ -213,8 +218,8 @@ func (t *tx) GetDeliveries(keys []store.DeliveryKey) ([]store.Delivery, error) {
 func (t *tx) GetEvents(keys []store.Key) ([]store.Event, error) {
 	found := make([]store.Event, 0, len(keys))
 	for _, key := range keys {
-		if event := t.store.getEvent(key); event != "" {
-			found = append(found, t.store.unpackEvent(key, event, false))
+		if ev := t.store.events.get(key); ev != nil {
+			found = append(found, ev.cloneWithoutBody())
 		}
 	}
 	return found, nil
@@ -222,13 +227,8 @@ func (t *tx) GetEvents(keys []store.Key) ([]store.Event, error) {
 
 func (t *tx) LoadEvents(keys []store.Key, receive func(store.Event)) {
 	for _, key := range keys {
-		if event := t.store.getEvent(key); event != "" {
-			receive(t.store.unpackEvent(key, event, true))
+		if ev := t.store.events.get(key); ev != nil {
+			receive(ev.cloneWithBody())
 		}
 	}
-}
-
-func (t *tx) Purge(endpoint store.EndpointKey, maxRows int) (int, error) {
-	deliveryCount, _ := t.store.deleteDeliveries(t.store.listEndpointDeliveries(endpoint, maxRows), maxRows, t.deleteDelivery)
-	return deliveryCount, nil
 }
