@@ -11,7 +11,8 @@ import (
 
 	"github.com/hookretry/hookretry"
 	"github.com/hookretry/hookretry/internal/fakeclock"
-	"github.com/hookretry/hookretry/sim"
+	"github.com/hookretry/hookretry/policycheck"
+	"github.com/hookretry/hookretry/policyfile"
 )
 
 const million = 1_000_000
@@ -120,16 +121,25 @@ func (b *bench) reportPeakMemory(name string, db database, mebibytes int) {
 	fmt.Printf("| %s | %s | %d MiB in %.0f s | < %d MiB | %s |\n", name, db.kind, peak, elapsedSeconds, mebibytes, formatVerdict(peak < mebibytes))
 }
 
-// runMemoryWorkload runs an engine on a database for 5 seconds, or simulates a million deliveries.
+// monthPolicyFile has a scenario of a million deliveries to 1,000 endpoints over 30 days.
+const monthPolicyFile = `
+scenarios:
+  - name: month
+    duration: 30d
+    endpoints: 1000
+    traffic: {per_hour: 1.38889, random: true}
+    receiver: {failure_rate: 5%}
+    expect:
+      delivered: {min: 995000, max: 1005000}
+`
+
+// runMemoryWorkload runs an engine on a database for 5 seconds, or checks monthPolicyFile.
 func (b *bench) runMemoryWorkload(kind, address string) {
 	if kind == "memory" {
-		w := must(sim.New(sim.Config{}))
-		for i := range 1000 {
-			w.AddEndpoint(hookretry.EndpointConfig{Tenant: formatTenantName(i)}, sim.Flaky(0.05, nil))
-			w.AddTraffic(sim.Traffic{Event: hookretry.Event{Tenant: formatTenantName(i)}, PerHour: 1000.0 / 720, For: 720 * time.Hour, Random: true})
+		report := must(policycheck.Check(b.ctx, must(policyfile.Parse("month.yaml", []byte(monthPolicyFile))), nil))
+		if !report.OK {
+			panic(report.String())
 		}
-		panicOnError(w.RunUntilIdle(b.ctx))
-		requireCount("tens of thousands delivered", (w.Summary().Delivered+5000)/10_000, 100)
 	} else {
 		o := &engineSystem{bench: b, store: b.openStore(database{kind: kind, address: address})}
 		o.configure(hookretry.Config{Sender: newHTTPSender(), Clock: fakeclock.New(time.Now().Add(25 * time.Hour))})

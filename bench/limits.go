@@ -21,8 +21,8 @@ func (b *bench) runLimitsSuite() {
 	fmt.Println("| measurement | store | result | target | |\n|---|---|--:|--:|---|")
 	b.reportAgainstMinimum("share of bare net/http", "memory", 0.8, b.compareWithBareHTTP)
 	b.reportAgainstMinimum("sim against stepping a clock.Mock", "memory", 200, b.compareWithMockClock)
-	if name := "peak memory of a month of 1,000 endpoints in sim"; b.matchesFilter(name) {
-		b.reportPeakMemory(name, database{kind: "memory"}, 1024)
+	if name := "peak memory of a month of 1,000 endpoints in check"; b.matchesFilter(name) {
+		b.reportPeakMemory(name, database{kind: "memory"}, 256)
 	}
 	for _, kind := range b.listStoreKinds() {
 		b.reportAgainstMinimum("share of slots that are busy with slow receivers", kind, 0.9, func() float64 {
@@ -73,7 +73,8 @@ func (o *engineSystem) measureDrainRate(n int, send hookretry.SenderFunc) float6
 
 func (b *bench) compareWithBareHTTP() float64 {
 	const n = 40_000
-	sender, body := newHTTPSender(), newJSONBody(1024)
+	sender := newHTTPSender()
+	body := newJSONBody(1024)
 	defer func() { panicOnError(sender.Close()) }()
 	measures := []func() float64{func() (rate float64) {
 		b.withEngine("memory", setup{tenants: 100}, func(o *engineSystem) { rate = o.measureDrainRate(n, sender.Send) })
@@ -120,7 +121,8 @@ func (b *bench) compareWithMockClock() float64 {
 		return float64(w.Summary().Requests) / elapsedSeconds
 	}, func() float64 {
 		const events = 100
-		mock, sender := clock.NewMock(), func(context.Context, hookretry.Request) (hookretry.Response, error) {
+		mock := clock.NewMock()
+		sender := func(context.Context, hookretry.Request) (hookretry.Response, error) {
 			return hookretry.Response{StatusCode: http.StatusServiceUnavailable}, nil
 		}
 		engine := must(hookretry.New(hookretry.Config{Store: memory.New(), Clock: mock, Policy: policy, Sender: hookretry.SenderFunc(sender)}))
@@ -177,7 +179,8 @@ func (b *bench) measureSlotUtilization(kind string) (share float64) {
 // and prunes continuously.
 func (b *bench) runSoakSuite() {
 	const minutes, batchSize = 5, 100
-	pendingSlots, finishedPerMinute := make(chan struct{}, 5000), make([]int, minutes+1)
+	pendingSlots := make(chan struct{}, 5000)
+	finishedPerMinute := make([]int, minutes+1)
 	b.withEngine("postgres", setup{tenants: 100}, func(o *engineSystem) {
 		start := time.Now()
 		var mu sync.Mutex

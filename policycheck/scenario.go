@@ -71,20 +71,26 @@ func NewWorld(cfg sim.Config, s policyfile.Scenario) (*sim.World, error) {
 	return w, nil
 }
 
-// runScenario runs s to completion, with the policy and the seed of cfg.
+// runScenario runs s to completion, with the policy and the seed of cfg. After each step it prunes the
+// finished deliveries, which the summary has already counted, to bound the memory of the store.
 func runScenario(ctx context.Context, cfg sim.Config, s policyfile.Scenario, progress Progress) (sim.Summary, error) {
 	w, err := NewWorld(cfg, s)
+	if err != nil {
+		return sim.Summary{}, err
+	}
 	const stepCount = 100
-	for i := 0; err == nil && i < stepCount; i++ {
+	for i := range stepCount {
 		if progress != nil {
 			progress(s.Name, float64(i)/stepCount)
 		}
-		err = w.Run(ctx, s.Duration/stepCount)
+		if err := w.Run(ctx, s.Duration/stepCount); err != nil {
+			return sim.Summary{}, err
+		}
+		if _, err := w.Engine.Prune(ctx, w.Clock().Now()); err != nil {
+			return sim.Summary{}, err
+		}
 	}
-	if err == nil {
-		err = w.RunUntilIdle(ctx)
-	}
-	if err != nil {
+	if err := w.RunUntilIdle(ctx); err != nil {
 		return sim.Summary{}, err
 	}
 	return w.Summary(), nil

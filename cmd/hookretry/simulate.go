@@ -44,7 +44,8 @@ func newSimulateCommand(out *output) *cobra.Command {
 			}
 			bar := newProgressBar()
 			err = s.runAll(cmd.Context(), bar)
-			if bar.clear(); err == nil && htmlPath != "" {
+			bar.clear()
+			if err == nil && htmlPath != "" {
 				err = writeHTMLReport(htmlPath, s)
 			}
 			if err != nil {
@@ -131,7 +132,8 @@ func listBuiltInScenarios() (scenarios []policyfile.Scenario) {
 		scenarios = append(scenarios, newOutageScenario(hours*time.Hour, 72*time.Hour))
 	}
 	flaky := newOutageScenario(0, 72*time.Hour)
-	flaky.Name, flaky.Receiver.FailureRate = "fails 20% of requests", 0.2
+	flaky.Name = "fails 20% of requests"
+	flaky.Receiver.FailureRate = 0.2
 	return append(scenarios, flaky)
 }
 
@@ -186,7 +188,9 @@ func selectPolicy(f *policyfile.File, key string) hookretry.Policy {
 // addScenario appends s unless scenarios has an identical one. If only the name is the same, it adds
 // path to the name.
 func addScenario(scenarios []policyfile.Scenario, s policyfile.Scenario, path string) []policyfile.Scenario {
-	s.Line, s.Expect, s.Seeds = 0, nil, 1
+	s.Line = 0
+	s.Expect = nil
+	s.Seeds = 1
 	if i := slices.IndexFunc(scenarios, func(o policyfile.Scenario) bool { return o.Name == s.Name }); i >= 0 {
 		if fmt.Sprint(scenarios[i]) == fmt.Sprint(s) {
 			return scenarios
@@ -198,10 +202,12 @@ func addScenario(scenarios []policyfile.Scenario, s policyfile.Scenario, path st
 
 func (s *comparison) addPolicy(name, key string, p hookretry.Policy) {
 	c := &comparedPolicy{Name: name, Timeout: p.Timeout, DisableAfter: p.DisableAfter, policy: p, key: key, fileIndex: len(s.files)}
-	c.Options, c.WorstCaseWindow = newPolicyOptions(p), p.WorstCaseWindow()
+	c.Options = newPolicyOptions(p)
+	c.WorstCaseWindow = p.WorstCaseWindow()
 	if i := slices.IndexFunc(s.Policies, func(o *comparedPolicy) bool { return o.fileIndex == 0 && o.key == key }); i >= 0 {
 		c.baseline = s.Policies[i]
-		c.Baseline, c.Changed = c.baseline.Name, listChangedKeys(c.baseline.policy, p)
+		c.Baseline = c.baseline.Name
+		c.Changed = listChangedKeys(c.baseline.policy, p)
 	}
 	var total time.Duration
 	for _, wait := range p.Schedule {
@@ -268,15 +274,21 @@ func (t *scenarioRun) run(ctx context.Context, seed uint64, bar *progressBar) er
 	if err != nil {
 		return err
 	}
-	const maxSampleCount, maxLabelIntervals = 120, 7
+	const maxSampleCount = 120
+	const maxLabelIntervals = 7
 	endTime := t.scenario.Duration + computeRetryWindow(t.compared.policy) + time.Minute
 	sampleInterval := roundUpToAxisStep(endTime/maxSampleCount, time.Minute)
 	labelInterval := roundUpToAxisStep(endTime/maxLabelIntervals, sampleInterval)
 	endTime = (endTime + labelInterval - 1).Truncate(labelInterval)
-	t.samples, t.labelCount = []sample{{}}, int(endTime/labelInterval)+1
+	t.samples = []sample{{}}
+	t.labelCount = int(endTime/labelInterval) + 1
 	for ; w.Elapsed() < endTime; counts = map[sim.Kind]int{} {
 		bar.showProgress(t.scenario.Name, float64(w.Elapsed())/float64(endTime))
 		if err := w.Run(ctx, sampleInterval); err != nil {
+			return err
+		}
+		// This bounds the memory of the store. The summary has already counted the finished deliveries.
+		if _, err := w.Engine.Prune(ctx, w.Clock().Now()); err != nil {
 			return err
 		}
 		ep, err := w.Engine.Endpoint(ctx, "endpoint-1")
