@@ -11,36 +11,39 @@ import (
 	"time"
 )
 
-// connections limits the store's use of a sql.DB. Listings and counts have their own slots, so that
+// connections limits the store's use of a sql.DB. Listings and counts have their own permits, so that
 // they never delay delivery.
 type connections struct {
 	db                                *sql.DB
 	dedicated                         bool
-	writer, shortReaders, longReaders slots
+	writer, shortReaders, longReaders permitPool
 	// borrowCount and returnCount count the connections taken from db and given back to it.
 	borrowCount, returnCount atomic.Int64
-	throttle                 writeThrottle // Guarded by the writer's slot.
+	throttle                 writeThrottle // Guarded by the writer's permit.
 	wal                      walLimiter
 	closed                   chan struct{}
 	close                    func() error
 }
 
-const maxShortReaders, maxLongReaders = 2, 4
+const (
+	maxShortReaders = 2
+	maxLongReaders  = 4
+)
 
-// slots is a semaphore that serves its waiters in FIFO order, as a channel does. On a dedicated
-// database, each slot retains its connection between calls.
-type slots chan *slot
+// permitPool is a semaphore that serves its waiters in FIFO order, as a channel does. On a dedicated
+// database, each permit retains its connection between calls.
+type permitPool chan *connectionPermit
 
-// slot has a nil conn and session while it is not connected.
-type slot struct {
+// connectionPermit has a nil conn and session while it is not connected.
+type connectionPermit struct {
 	conn    *sql.Conn
 	session *session
 }
 
-func newSlots(count int) slots {
-	free := make(slots, count)
+func newPermitPool(count int) permitPool {
+	free := make(permitPool, count)
 	for range count {
-		free <- &slot{}
+		free <- &connectionPermit{}
 	}
 	return free
 }
@@ -48,19 +51,19 @@ func newSlots(count int) slots {
 func newConnections(db *sql.DB, dedicated bool) *connections {
 	if dedicated {
 		db.SetMaxOpenConns(1 + maxShortReaders + maxLongReaders)
-		db.SetMaxIdleConns(0) // A connection that a slot drops after an error must close.
+		db.SetMaxIdleConns(0) // A connection that a permit drops after an error must close.
 	}
 	p := &connections{
-		db: db, dedicated: dedicated, writer: newSlots(1), shortReaders: newSlots(maxShortReaders), longReaders: newSlots(maxLongReaders),
-		wal: walLimiter{limitBytes: walLimitBytes, readGate: newSlots(1)}, closed: make(chan struct{}),
+		db: db, dedicated: dedicated, writer: newPermitPool(1), shortReaders: newPermitPool(maxShortReaders), longReaders: newPermitPool(maxLongReaders),
+		wal: walLimiter{limitBytes: walLimitBytes, readGate: newPermitPool(1)}, closed: make(chan struct{}),
 	}
-	p.close = sync.OnceValue(p.closeSlots)
+	p.close = sync.OnceValue(p.closeConnections)
 	return p
 }
 
-func (p *connections) closeSlots() (err error) {
+func (p *connections) closeConnections() (err error) {
 	close(p.closed)
-	for _, free := range []slots{p.longReaders, p.shortReaders, p.writer} {
+	for _, free := range []permitPool{p.longReaders, p.shortReaders, p.writer} {
 		for range cap(free) {
 			err = errors.Join(err, p.disconnect(<-free))
 		}
@@ -74,7 +77,7 @@ func (p *connections) closeSlots() (err error) {
 // withLongRead runs a listing or a count, whose snapshot keeps SQLite from reusing the WAL.
 func (p *connections) withLongRead(ctx context.Context, read func(*session) error) error {
 	p.truncateWALBetweenReads(ctx)
-	err := p.withSlot(ctx, p.longReaders, read)
+	err := p.withPermit(ctx, p.longReaders, read)
 	if len(p.longReaders) == maxLongReaders {
 		p.truncateWALBetweenReads(ctx)
 	}
@@ -86,28 +89,28 @@ func (p *connections) withLongRead(ctx context.Context, read func(*session) erro
 func (p *connections) withShortRead(ctx context.Context, read func(*session) error) error {
 	if p.dedicated {
 		select {
-		case s := <-p.writer:
-			defer func() { p.writer <- s }()
-			return p.retryWhileBusy(ctx, s, read)
+		case permit := <-p.writer:
+			defer func() { p.writer <- permit }()
+			return p.retryWhileBusy(ctx, permit, read)
 		default:
 		}
 	}
-	return p.withSlot(ctx, p.shortReaders, read)
+	return p.withPermit(ctx, p.shortReaders, read)
 }
 
 // withWriteTransaction runs write at most once, in a transaction that holds the file's write lock, and
 // with each of pragmas in its range.
 func (p *connections) withWriteTransaction(ctx context.Context, write func(*session) error, pragmas ...pragmaRange) error {
-	s, err := p.acquireSlot(ctx, p.writer)
+	permit, err := p.acquirePermit(ctx, p.writer)
 	if err != nil {
 		return err
 	}
-	defer func() { p.writer <- s }()
+	defer func() { p.writer <- permit }()
 	if err := sleepContext(ctx, p.throttle.computePause(time.Now(), p.isUsedByApplication)); err != nil {
 		return err
 	}
 	var writeErr error // Kept from retryWhileBusy, which would run write again.
-	err = p.retryWhileBusy(ctx, s, func(c *session) error {
+	err = p.retryWhileBusy(ctx, permit, func(c *session) error {
 		if err := p.overrideSharedPragmas(c); err != nil {
 			return err
 		}
@@ -119,7 +122,7 @@ func (p *connections) withWriteTransaction(ctx context.Context, write func(*sess
 		}
 		lockedAt := time.Now()
 		writeErr = c.finishTransaction(func(c *session) error {
-			if err := p.throttle.detectOtherWriters(s, lockedAt); err != nil {
+			if err := p.throttle.detectOtherWriters(permit, lockedAt); err != nil {
 				return err
 			}
 			return write(c)
@@ -131,7 +134,7 @@ func (p *connections) withWriteTransaction(ctx context.Context, write func(*sess
 		return err
 	}
 	if len(p.longReaders) == maxLongReaders {
-		p.truncateWAL(ctx, s)
+		p.truncateWAL(ctx, permit)
 	}
 	return writeErr
 }
@@ -151,10 +154,10 @@ func (p *connections) isUsedByApplication() bool {
 	return !p.dedicated && inUseCount > p.borrowCount.Load()-returnCount
 }
 
-func (p *connections) acquireSlot(ctx context.Context, free slots) (*slot, error) {
+func (p *connections) acquirePermit(ctx context.Context, free permitPool) (*connectionPermit, error) {
 	select {
-	case s := <-free:
-		return s, nil
+	case permit := <-free:
+		return permit, nil
 	case <-p.closed:
 		return nil, errors.New("the SQLite store is closed")
 	case <-ctx.Done():
@@ -162,13 +165,13 @@ func (p *connections) acquireSlot(ctx context.Context, free slots) (*slot, error
 	}
 }
 
-func (p *connections) withSlot(ctx context.Context, free slots, call func(*session) error) error {
-	s, err := p.acquireSlot(ctx, free)
+func (p *connections) withPermit(ctx context.Context, free permitPool, call func(*session) error) error {
+	permit, err := p.acquirePermit(ctx, free)
 	if err != nil {
 		return err
 	}
-	defer func() { free <- s }()
-	return p.retryWhileBusy(ctx, s, call)
+	defer func() { free <- permit }()
+	return p.retryWhileBusy(ctx, permit, call)
 }
 
 func sleepContext(ctx context.Context, duration time.Duration) error {
@@ -184,12 +187,13 @@ func sleepContext(ctx context.Context, duration time.Duration) error {
 }
 
 // retryWhileBusy repeats call until it does not find the file locked, or ctx is done.
-func (p *connections) retryWhileBusy(ctx context.Context, s *slot, call func(*session) error) error {
+func (p *connections) retryWhileBusy(ctx context.Context, permit *connectionPermit, call func(*session) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	for {
-		if err := p.runOnConnection(ctx, s, call); !isBusy(err) {
+		err := p.runOnConnection(ctx, permit, call)
+		if !isBusy(err) {
 			return err
 		}
 		if err := sleepContext(ctx, time.Millisecond); err != nil {
@@ -198,36 +202,40 @@ func (p *connections) retryWhileBusy(ctx context.Context, s *slot, call func(*se
 	}
 }
 
-func (p *connections) runOnConnection(ctx context.Context, s *slot, call func(*session) error) (err error) {
+func (p *connections) runOnConnection(ctx context.Context, permit *connectionPermit, call func(*session) error) (err error) {
 	retain := false
 	defer func() {
 		if !retain {
-			_ = p.disconnect(s) // The result of call stands, and a connection that fails here is discarded.
+			_ = p.disconnect(permit) // The result of call stands, and a connection that fails here is discarded.
 		}
 	}()
-	if s.conn == nil {
+	if permit.conn == nil {
 		p.borrowCount.Add(1)
-		if s.conn, err = p.db.Conn(ctx); err != nil {
+		permit.conn, err = p.db.Conn(ctx)
+		if err != nil {
 			p.returnCount.Add(1)
 			return err
 		}
-		if s.session = newSession(s.conn); p.dedicated {
-			s.session.longLived = true
-			if err := s.session.execScript(dedicatedPragmas); err != nil {
+		permit.session = newSession(permit.conn)
+		if p.dedicated {
+			permit.session.longLived = true
+			if err := permit.session.execScript(dedicatedPragmas); err != nil {
 				return err
 			}
 		}
 	}
-	err = call(s.session)
-	retain = p.dedicated && !s.session.inTransaction && (err == nil || isBusy(err)) && s.session.restorePragmas() == nil
+	err = call(permit.session)
+	retain = p.dedicated && !permit.session.inTransaction && (err == nil || isBusy(err)) && permit.session.restorePragmas() == nil
 	return err
 }
 
 // disconnect returns the connection to the sql.DB as it was borrowed. It discards one that is still
 // in a transaction, or whose pragmas cannot be restored.
-func (p *connections) disconnect(s *slot) error {
-	conn, c := s.conn, s.session
-	if *s = (slot{}); conn == nil {
+func (p *connections) disconnect(permit *connectionPermit) error {
+	conn := permit.conn
+	c := permit.session
+	*permit = connectionPermit{}
+	if conn == nil {
 		return nil
 	}
 	defer p.returnCount.Add(1)

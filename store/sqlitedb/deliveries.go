@@ -7,7 +7,6 @@ import (
 )
 
 const (
-	deleteQueueRow = `DELETE FROM @queue WHERE event_key = ? AND endpoint_key = ?`
 	// The columns of a new delivery in @queue, and of one in @history whose final attempt succeeded.
 	// The others have defaults, which saves binding them for most rows.
 	shortQueueColumns   = "event_key, endpoint_key, seq, epoch, due_at, body_bytes"
@@ -42,7 +41,8 @@ func (c *session) insertQueueRows(rows queueRows) error {
 func (c *session) insertHistoryRows(rows []sqlstore.HistoryRow) error {
 	var short, full []any
 	for _, row := range rows {
-		d, attempt := row.Delivery, row.FinalAttempt
+		d := row.Delivery
+		attempt := row.FinalAttempt
 		var attemptSeq any
 		if attempt != nil {
 			attemptSeq = attempt.Seq
@@ -62,7 +62,8 @@ func (c *session) insertHistoryRows(rows []sqlstore.HistoryRow) error {
 			full = append(append(full, values[:]...), string(d.State.Reason), d.ImportedID, retryState, attempt.Kind, attempt.Error)
 		}
 	}
-	const insert, shortRow = `INSERT OR FAIL INTO @history (` + shortHistoryColumns, "(?,?,?,?,?,?,?,?,?,?,?,?,?,?,?"
+	const insert = `INSERT OR FAIL INTO @history (` + shortHistoryColumns
+	const shortRow = "(?,?,?,?,?,?,?,?,?,?,?,?,?,?,?"
 	if err := c.execBatch(batch{prefix: insert + `) VALUES `, row: shortRow + ")"}, short); err != nil {
 		return err
 	}
@@ -74,7 +75,7 @@ func (c *session) writeDeliveries(writes sqlstore.DeliveryWrites) error {
 		return err
 	}
 	for _, d := range writes.QueueDeletes {
-		if _, err := c.exec(deleteQueueRow, d.Key.Event[:], int64(d.Key.Endpoint)); err != nil {
+		if _, err := c.exec(`DELETE FROM @queue WHERE event_key = ? AND endpoint_key = ?`, d.Key.Event[:], int64(d.Key.Endpoint)); err != nil {
 			return err
 		}
 	}
@@ -106,17 +107,4 @@ func (c *session) writeDeliveries(writes sqlstore.DeliveryWrites) error {
 		return err
 	}
 	return c.execAll(writes.Late)
-}
-
-// deleteDelivery removes a delivery whose status column is status, and returns its number of rows in @attempts.
-func (c *session) deleteDelivery(eventKey []byte, endpoint store.EndpointKey, status int) (attemptCount int, err error) {
-	if status == sqlstore.Pending {
-		_, err = c.exec(deleteQueueRow, eventKey, int64(endpoint))
-	} else {
-		_, err = c.exec(`DELETE FROM @history WHERE status = ? AND event_key = ? AND endpoint_key = ?`, status, eventKey, int64(endpoint))
-	}
-	if err != nil {
-		return 0, err
-	}
-	return c.exec(`DELETE FROM @attempts WHERE event_key = ? AND endpoint_key = ?`, eventKey, int64(endpoint))
 }

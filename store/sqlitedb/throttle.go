@@ -32,7 +32,8 @@ type writeThrottle struct {
 // computePause returns how long to wait before a transaction that could start at now.
 // isWriterWaiting reports a possible writer that has not committed yet.
 func (t *writeThrottle) computePause(now time.Time, isWriterWaiting func() bool) time.Duration {
-	elapsed, idle := now.Sub(t.burstStart), now.Sub(t.lastEnd)
+	elapsed := now.Sub(t.burstStart)
+	idle := now.Sub(t.lastEnd)
 	if idle < pauseDuration && elapsed+t.lastDuration < maxBurstDuration {
 		return 0
 	}
@@ -41,27 +42,30 @@ func (t *writeThrottle) computePause(now time.Time, isWriterWaiting func() bool)
 		(now.Sub(t.otherWriterSeenAt) < otherWriterExpiry || isWriterWaiting()) {
 		pause = pauseDuration - idle
 	}
-	t.burstStart, t.lockedDuration = now.Add(pause), 0
+	t.burstStart = now.Add(pause)
+	t.lockedDuration = 0
 	return pause
 }
 
 func (t *writeThrottle) recordTransaction(start, end time.Time) {
-	t.lastEnd, t.lastDuration = end, end.Sub(start)
+	t.lastEnd = end
+	t.lastDuration = end.Sub(start)
 	t.lockedDuration += t.lastDuration
 }
 
 // detectOtherWriters runs in each write transaction. A connection's data_version changes when any
 // other connection commits, so it is compared only if the store's previous commit was on the same one.
-func (t *writeThrottle) detectOtherWriters(s *slot, now time.Time) error {
+func (t *writeThrottle) detectOtherWriters(permit *connectionPermit, now time.Time) error {
 	var dataVersion int64
-	if err := s.session.scan("PRAGMA data_version", nil, &dataVersion); err != nil {
+	if err := permit.session.scan("PRAGMA data_version", nil, &dataVersion); err != nil {
 		return err
 	}
-	return s.conn.Raw(func(driverConn any) error {
+	return permit.conn.Raw(func(driverConn any) error {
 		if reflect.ValueOf(driverConn).Comparable() && driverConn == t.driverConn && dataVersion != t.dataVersion {
 			t.otherWriterSeenAt = now
 		}
-		t.driverConn, t.dataVersion = driverConn, dataVersion
+		t.driverConn = driverConn
+		t.dataVersion = dataVersion
 		return nil
 	})
 }

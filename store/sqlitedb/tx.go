@@ -1,6 +1,7 @@
 package sqlitedb
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -41,9 +42,11 @@ func (t *tx) ReadQueues(reads []store.QueueRead) ([][]store.Delivery, error) {
 	const selectQueue = `SELECT ` + sqlstore.QueueAsDelivery + ` FROM @queue d INDEXED BY @queue_by_due WHERE endpoint_key = ? AND `
 	queues := make([][]store.Delivery, len(reads))
 	for i, read := range reads {
-		query, args := selectQueue+`epoch < ?`, []any{int64(read.Endpoint), read.Epoch}
+		query := selectQueue + `epoch < ?`
+		args := []any{int64(read.Endpoint), read.Epoch}
 		if !read.Stale {
-			query, args = selectQueue+`epoch = ? AND (due_at, seq) >= (?, ?) ORDER BY due_at, seq`, append(args, read.From.Due.UnixMicro(), read.From.Seq)
+			query = selectQueue + `epoch = ? AND (due_at, seq) >= (?, ?) ORDER BY due_at, seq`
+			args = append(args, read.From.Due.UnixMicro(), read.From.Seq)
 		}
 		err := t.session.query(query, args, func(row sqlstore.Row) error {
 			delivery, err := t.scanner.ScanDelivery(row)
@@ -62,7 +65,8 @@ func (t *tx) ReadQueues(reads []store.QueueRead) ([][]store.Delivery, error) {
 
 func (t *tx) GetDeliveries(keys []store.DeliveryKey) ([]store.Delivery, error) {
 	const matchKey = ` d ON d.event_key = column1 AND d.endpoint_key = column2`
-	args, found := make([]any, 0, 2*len(keys)), make([]store.Delivery, 0, len(keys))
+	args := make([]any, 0, 2*len(keys))
+	found := make([]store.Delivery, 0, len(keys))
 	for i := range keys {
 		args = append(args, keys[i].Event[:], int64(keys[i].Endpoint))
 	}
@@ -112,7 +116,8 @@ func (t *tx) Write(changes store.Changes) error {
 func (t *tx) updateEndpoints(endpoints []store.Endpoint) error {
 	var dispatchState []byte
 	for i := range endpoints {
-		endpoint, state := &endpoints[i], &endpoints[i].State
+		endpoint := &endpoints[i]
+		state := &endpoint.State
 		t.wakeTimes[endpoint.Key] = wakeTimeChange{t.wakeTimes[endpoint.Key].stored, endpoint.WakeAt}
 		dispatchState = codec.AppendDispatchState(dispatchState[:0], endpoint)
 		_, err := t.session.exec(
@@ -149,32 +154,7 @@ func (t *tx) finishWrites() error {
 	return t.session.execAll(t.versions.BuildStatements())
 }
 
+// Purge ignores the context of Update, as the other methods of tx do.
 func (t *tx) Purge(endpoint store.EndpointKey, maxRows int) (deliveryCount int, err error) {
-	const query = `SELECT event_key, 0, 1 FROM @queue WHERE endpoint_key = $1
-		UNION ALL SELECT event_key, status, 1 + (attempt_seq IS NOT NULL) FROM @history WHERE endpoint_key = $1`
-	type candidate struct {
-		eventKey         []byte
-		status, rowCount int
-	}
-	var candidates []candidate
-	err = t.session.query(query, []any{int64(endpoint)}, func(row sqlstore.Row) error {
-		var next candidate
-		err := row.Scan(&next.eventKey, &next.status, &next.rowCount)
-		if candidates = append(candidates, next); err == nil && len(candidates) >= maxRows {
-			return errStopIteration
-		}
-		return err
-	})
-	for removedCount := 0; err == nil && deliveryCount < len(candidates); {
-		next := candidates[deliveryCount]
-		var attemptCount int
-		if attemptCount, err = t.session.deleteDelivery(next.eventKey, endpoint, next.status); err != nil {
-			break
-		}
-		deliveryCount++
-		if removedCount += next.rowCount + attemptCount; removedCount >= maxRows {
-			break
-		}
-	}
-	return deliveryCount, err
+	return sqlstore.PurgeEndpoint(context.Background(), historyTx{t.session}, sqlstore.SQLite, endpoint, maxRows)
 }

@@ -25,7 +25,7 @@ type walLimiter struct {
 	path       string
 	limitBytes int64
 	// readGate is held by the long read that waits for the others to end.
-	readGate slots
+	readGate permitPool
 
 	mutex       sync.Mutex
 	failedBytes int64 // The size at the last failed attempt that waited, or 0 after a success.
@@ -40,7 +40,8 @@ func (w *walLimiter) planTruncation() (sizeBytes int64, timeout time.Duration, d
 	}
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	if sizeBytes = info.Size(); sizeBytes >= 2*w.failedBytes {
+	sizeBytes = info.Size()
+	if sizeBytes >= 2*w.failedBytes {
 		return sizeBytes, min(maxWALWait, walWaitPerLimit*time.Duration(sizeBytes/w.limitBytes)), true
 	}
 	return w.failedBytes, 0, time.Since(w.attemptedAt) >= walRetryInterval
@@ -50,16 +51,17 @@ func (w *walLimiter) planTruncation() (sizeBytes int64, timeout time.Duration, d
 func (w *walLimiter) recordAttempt(sizeBytes int64) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	w.failedBytes, w.attemptedAt = sizeBytes, time.Now()
+	w.failedBytes = sizeBytes
+	w.attemptedAt = time.Now()
 }
 
-// truncateWALBetweenReads holds back new long reads until those in progress have ended, if the WAL is
+// truncateWALBetweenReads blocks new long reads until those in progress have ended, if the WAL is
 // too large, and then truncates it. Writes go on while it waits.
 func (p *connections) truncateWALBetweenReads(ctx context.Context) {
 	if _, _, due := p.wal.planTruncation(); !due {
 		return
 	}
-	gate, err := p.acquireSlot(ctx, p.wal.readGate)
+	gate, err := p.acquirePermit(ctx, p.wal.readGate)
 	if err != nil {
 		return
 	}
@@ -69,7 +71,7 @@ func (p *connections) truncateWALBetweenReads(ctx context.Context) {
 		return
 	}
 	for range maxLongReaders {
-		reader, err := p.acquireSlot(ctx, p.longReaders)
+		reader, err := p.acquirePermit(ctx, p.longReaders)
 		if err != nil {
 			return
 		}
@@ -78,7 +80,7 @@ func (p *connections) truncateWALBetweenReads(ctx context.Context) {
 	// The writer may be waiting for a transaction of the goroutine that called this read.
 	writerCtx, cancel := context.WithTimeout(ctx, maxWALWait)
 	defer cancel()
-	writer, err := p.acquireSlot(writerCtx, p.writer)
+	writer, err := p.acquirePermit(writerCtx, p.writer)
 	if err != nil {
 		p.wal.recordAttempt(sizeBytes)
 		return
@@ -89,7 +91,7 @@ func (p *connections) truncateWALBetweenReads(ctx context.Context) {
 
 // truncateWAL empties the WAL if it is too large. It reports no failure, which loses nothing and is
 // retried after a later call.
-func (p *connections) truncateWAL(ctx context.Context, writer *slot) {
+func (p *connections) truncateWAL(ctx context.Context, writer *connectionPermit) {
 	sizeBytes, timeout, due := p.wal.planTruncation()
 	if !due {
 		return
@@ -101,7 +103,8 @@ func (p *connections) truncateWAL(ctx context.Context, writer *slot) {
 	for {
 		truncated := false
 		err := p.runOnConnection(ctx, writer, func(c *session) (err error) {
-			if err = p.overrideSharedPragmas(c); err == nil {
+			err = p.overrideSharedPragmas(c)
+			if err == nil {
 				truncated, err = c.tryTruncateWAL()
 			}
 			return err
