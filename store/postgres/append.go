@@ -20,12 +20,13 @@ const (
 
 // Append implements store.Outbox. A small batch takes one round trip.
 func (s *Store) Append(ctx context.Context, publications []store.Publication, expectedVersions []store.TenantVersion) error {
-	isLarge, lockTimeout := len(publications) >= minCopyEvents || countChunkEvents(publications) < len(publications), "10ms"
+	isLarge := len(publications) >= minCopyEvents || countChunkEvents(publications) < len(publications)
+	lockTimeout := "10ms"
 	if isLarge { // It is costly to repeat.
 		lockTimeout = "100ms"
 	}
 	var outcome appendOutcome
-	err := s.limits.callers.runWithPermit(ctx, func() error {
+	err := runWithPermit(ctx, s.limits.callers, func() error {
 		return s.runTransaction(ctx, chooseLockTimeout(publications, lockTimeout), func(t *transaction) error {
 			if err := rejectGeneratedIDs(ctx, t.flush, publications); err != nil {
 				return err
@@ -88,10 +89,12 @@ const (
 
 // encodeNewDeliveries returns the arguments $1 to $13.
 func encodeNewDeliveries(publications []store.Publication) []any {
-	deliveries, eventIndexes := make([]*store.Delivery, 0, len(publications)), make([]int64, 0, len(publications))
+	deliveries := make([]*store.Delivery, 0, len(publications))
+	eventIndexes := make([]int64, 0, len(publications))
 	for i := range publications {
 		for j := range publications[i].Deliveries {
-			deliveries, eventIndexes = append(deliveries, &publications[i].Deliveries[j]), append(eventIndexes, int64(i))
+			deliveries = append(deliveries, &publications[i].Deliveries[j])
+			eventIndexes = append(eventIndexes, int64(i))
 		}
 	}
 	return slices.Concat(encodeQueueRows(deliveries), []any{eventIndexes}, encodeWakeups(publications))
@@ -114,7 +117,8 @@ func buildSingleAppend(publications []store.Publication, expectedVersions []stor
 	event := &publications[0].Event
 	var versionTenant, version any // NULL unless set
 	if len(expectedVersions) > 0 {
-		versionTenant, version = expectedVersions[0].Tenant, expectedVersions[0].Version
+		versionTenant = expectedVersions[0].Tenant
+		version = expectedVersions[0].Version
 	}
 	return newQuery(outcome.scanRow, query, append(encodeNewDeliveries(publications), versionTenant, version,
 		event.Key[:], event.Tenant, event.ID, hasGeneratedID(event), event.Type, event.Attributes, codec.EncodeKeys(event.Missed), sqlstore.EnsureNonNil(event.Body))...)
@@ -150,7 +154,8 @@ func appendChunks(ctx context.Context, execute executor, publications []store.Pu
 		if err := cmp.Or(err, outcome.getError()); err != nil || eventCount == len(publications) {
 			return err
 		}
-		publications, expectedVersions = publications[eventCount:], nil
+		publications = publications[eventCount:]
+		expectedVersions = nil
 	}
 }
 
@@ -182,7 +187,8 @@ func buildBatchAppend(onConflict conflictClause, publications []store.Publicatio
 // countChunkEvents returns how many of the first publications one statement takes. That bounds its
 // memory, and is far fewer than one value of @event_seq can number.
 func countChunkEvents(publications []store.Publication) (eventCount int) {
-	const maxChunkBytes, bytesPerRow = 1 << 20, 100
+	const maxChunkBytes = 1 << 20
+	const bytesPerRow = 100
 	for byteCount := 0; eventCount < len(publications) && byteCount < maxChunkBytes; eventCount++ {
 		publication := &publications[eventCount]
 		byteCount += len(publication.Event.Body) + len(publication.Event.Attributes) + bytesPerRow*(1+len(publication.Deliveries))

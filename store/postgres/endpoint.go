@@ -10,9 +10,10 @@ import (
 
 // AddEndpoint implements store.Store.
 func (s *Store) AddEndpoint(ctx context.Context, endpoint store.Endpoint, types []string) (key store.EndpointKey, err error) {
-	err = s.limits.callers.runWithPermit(ctx, func() error {
+	err = runWithPermit(ctx, s.limits.callers, func() error {
 		return s.runTransaction(ctx, defaultLockTimeout, func(t *transaction) (err error) {
-			if key, err = insertEndpoint(ctx, t, &endpoint); err != nil {
+			key, err = insertEndpoint(ctx, t, &endpoint)
+			if err != nil {
 				return err
 			}
 			t.queueAll(append(sqlstore.BuildSubscribeStatements(key, types), sqlstore.BuildVersionChange(endpoint.Tenant)))
@@ -31,7 +32,8 @@ func insertEndpoint(ctx context.Context, t *transaction, endpoint *store.Endpoin
 		t.queueStatement(`SELECT setval('@endpoint_key_seq', $1::bigint) FROM @endpoint_key_seq WHERE last_value <= $1::bigint`, int64(endpoint.Key))
 	}
 	insert := sqlstore.BuildInsertEndpoint(endpoint, `coalesce(nullif($1::bigint, 0), nextval('@endpoint_key_seq'))`)
-	if err := t.flush(ctx, newQuery(scanInto((*int64)(&key)), insert.SQL, insert.Args...)); err != nil || key != 0 {
+	err = t.flush(ctx, newQuery(scanInto((*int64)(&key)), insert.SQL, insert.Args...))
+	if err != nil || key != 0 {
 		return key, err
 	}
 	if endpoint.Key != 0 {

@@ -13,7 +13,7 @@ func (historyDB) Dialect() sqlstore.Dialect { return sqlstore.PostgreSQL }
 
 func (db historyDB) runWithPermits(ctx context.Context, f func() error) error {
 	limits := &db.store.limits
-	return limits.history.runWithPermit(ctx, func() error { return limits.callers.runWithPermit(ctx, f) })
+	return runWithPermit(ctx, limits.history, func() error { return runWithPermit(ctx, limits.callers, f) })
 }
 
 func (db historyDB) Query(ctx context.Context, query string, args []any, scanRow func(sqlstore.Row) error) error {

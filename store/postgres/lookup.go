@@ -15,7 +15,7 @@ func (s *Store) Lookup(ctx context.Context, query store.LookupQuery) (store.Look
 	var readOnly bool
 	statements := slices.Concat([]statement{{sql: useGenericPlans}, newQuery(scanInto(&readOnly), `SELECT `+isReadOnly)},
 		s.buildSubscriberQueries(&query, &result), buildEventQueries(query.Events, &result))
-	err := s.limits.callers.runWithPermit(ctx, func() error { return s.sendPipeline(ctx, s.cfg.Pool, statements...) })
+	err := runWithPermit(ctx, s.limits.callers, func() error { return s.sendPipeline(ctx, s.cfg.Pool, statements...) })
 	if readOnly {
 		return store.LookupResult{}, s.resetPoolIfReadOnly(errReadOnly)
 	}
@@ -25,11 +25,13 @@ func (s *Store) Lookup(ctx context.Context, query store.LookupQuery) (store.Look
 // buildSubscriberQueries returns the statements that fill in the Versions, Subscribers and Endpoints
 // of result. Here and below, OFFSET 0 restricts a join to one index lookup for each outer row.
 func (s *Store) buildSubscriberQueries(query *store.LookupQuery, result *store.LookupResult) (statements []statement) {
-	result.Subscribers, result.Versions = make([][]store.Subscriber, len(query.Topics)), map[string]int64{}
+	result.Subscribers = make([][]store.Subscriber, len(query.Topics))
+	result.Versions = map[string]int64{}
 	topicTenants := mapColumn(query.Topics, func(topic store.Topic) string { return topic.Tenant })
 	endpointTenants, endpointIDs := encodeNames(query.Endpoints)
 	tenants := slices.Concat(topicTenants, endpointTenants)
-	if slices.Sort(tenants); len(tenants) > 0 {
+	slices.Sort(tenants)
+	if len(tenants) > 0 {
 		// The application's transaction can have another role than New checked, and policies can change.
 		statements = append(statements, s.buildRowSecurityCheck(), newQuery(func(row sqlstore.Row) error {
 			var version store.TenantVersion
@@ -86,11 +88,13 @@ func buildEventQueries(names []store.Name, result *store.LookupResult) []stateme
 		return []byte{}
 	})
 	// An event that commits between the two statements is left out, with its deliveries.
-	isFound, scanner := map[store.Key]bool{}, sqlstore.NewDeliveryScanner()
+	isFound := map[store.Key]bool{}
+	scanner := sqlstore.NewDeliveryScanner()
 	return []statement{
 		newQuery(func(row sqlstore.Row) error {
 			event, err := sqlstore.ScanEvent(row)
-			result.Events, isFound[event.Key] = append(result.Events, event), true
+			result.Events = append(result.Events, event)
+			isFound[event.Key] = true
 			return err
 		}, `SELECT `+sqlstore.EventColumns+events, tenants, eventIDs, generatedKeys),
 		newQuery(func(row sqlstore.Row) error {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -36,31 +37,27 @@ func openPool(ctx context.Context, url string) (*pgxpool.Pool, error) {
 type poolLimits struct {
 	parallelism int
 	// callers bounds publishes, AddEndpoint and history calls together.
-	callers semaphore
+	callers *semaphore.Weighted
 	// history bounds listings and pruning, which leaves connections to publishers.
-	history semaphore
+	history *semaphore.Weighted
 }
 
 func newPoolLimits(poolSize int) poolLimits {
 	parallelism := min(max(poolSize/2, 1), maxParallelism)
-	callerCount := max(poolSize-parallelism-1, poolSize/2, 1)
-	return poolLimits{parallelism, make(semaphore, callerCount), make(semaphore, (callerCount+1)/2)}
+	callerCount := int64(max(poolSize-parallelism-1, poolSize/2, 1))
+	return poolLimits{parallelism, semaphore.NewWeighted(callerCount), semaphore.NewWeighted((callerCount + 1) / 2)}
 }
 
 // Parallelism implements store.Parallel. It is half of the pool, from 1 to 4.
 func (s *Store) Parallelism() int { return s.limits.parallelism }
 
-type semaphore chan struct{}
-
-// runWithPermit waits for a permit, and holds it during f.
-func (s semaphore) runWithPermit(ctx context.Context, f func() error) error {
-	select {
-	case s <- struct{}{}:
-		defer func() { <-s }()
-		return f()
-	case <-ctx.Done():
-		return ctx.Err()
+// runWithPermit waits for one of permits, and holds it during f.
+func runWithPermit(ctx context.Context, permits *semaphore.Weighted, f func() error) error {
+	if err := permits.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer permits.Release(1)
+	return f()
 }
 
 // sidePool is one connection beside Config.Pool, which is opened at its first use. It serves a call that
@@ -79,7 +76,9 @@ func (p *sidePool) open(ctx context.Context, main *pgxpool.Pool) (_ *pgxpool.Poo
 	}
 	if p.pool == nil {
 		config := main.Config()
-		config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
+		config.MaxConns = 1
+		config.MinConns = 0
+		config.MinIdleConns = 0
 		p.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 	}
 	return p.pool, err
