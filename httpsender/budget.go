@@ -14,10 +14,10 @@ const (
 	assumedDescriptorLimit = 16384
 	// socketsPerDial covers the concurrent A and AAAA queries, and then the concurrent IPv6 and IPv4 connects.
 	socketsPerDial = 2
-	// controlSockets is the part of Config.MaxSockets that Sends cannot take: one control query, one
+	// probeSockets is the part of Config.MaxSockets that Sends cannot take: one control query, one
 	// control request and one route check.
-	controlSockets = 2*socketsPerDial + 1
-	minSockets     = controlSockets + socketsPerDial
+	probeSockets = 2*socketsPerDial + 1
+	minSockets   = probeSockets + socketsPerDial
 	// maxIdleSockets bounds the memory of idle connections where Config.MaxSockets is large.
 	maxIdleSockets = 1024
 	// evictionTimeout bounds the wait for evicted sockets to close, which involves no network round trip.
@@ -54,31 +54,32 @@ func newSocketBudget(limit int, resolver *net.Resolver) *socketBudget {
 	return budget
 }
 
-// claim protects one socket from eviction for one request: first the one that it dials, and then the
+// socketReservation protects one socket from eviction for one request: first the one that it dials, and then the
 // one that net/http assigns to it. budget.mutex guards its other fields.
-type claim struct {
+type socketReservation struct {
 	budget     *socketBudget
 	socket     *socket
-	state      claimState
+	state      reservationState
 	isBlocked  bool // its dial is waiting for evicted sockets to close
 	wasEvicted bool // its connection was evicted before the request could be written
 }
 
-type claimState uint8
+type reservationState uint8
 
 const (
-	claimConnecting claimState = iota
-	claimConnected
-	claimReleased
+	reservationConnecting reservationState = iota
+	reservationConnected
+	reservationReleased
 )
 
-// update moves c to state and to target, which may be nil.
-func (c *claim) update(state claimState, target *socket) {
-	b := c.budget
+// update moves r to state and to target, which may be nil.
+func (r *socketReservation) update(state reservationState, target *socket) {
+	b := r.budget
 	b.mutex.Lock()
-	if c.state != claimReleased {
-		c.state, c.wasEvicted = state, target != nil && target.isEvicted
-		c.replaceSocket(target)
+	if r.state != reservationReleased {
+		r.state = state
+		r.wasEvicted = target != nil && target.isEvicted
+		r.replaceSocket(target)
 	}
 	var evicted *socket
 	if target != nil && target.isEvicted {
@@ -92,38 +93,39 @@ func (c *claim) update(state claimState, target *socket) {
 	}
 }
 
-func (c *claim) release() { c.update(claimReleased, nil) }
+func (r *socketReservation) release() { r.update(reservationReleased, nil) }
 
 // replaceSocket requires budget.mutex.
-func (c *claim) replaceSocket(target *socket) {
+func (r *socketReservation) replaceSocket(target *socket) {
 	if target != nil {
-		target.claimCount++
-		c.budget.removeFromIdle(target)
+		target.reservationCount++
+		r.budget.removeFromIdle(target)
 	}
-	if previous := c.socket; previous != nil {
-		if previous.claimCount--; previous.claimCount == 0 && !previous.isDiscarded {
-			previous.idleElement = c.budget.idleSockets.PushBack(previous)
+	if previous := r.socket; previous != nil {
+		previous.reservationCount--
+		if previous.reservationCount == 0 && !previous.isDiscarded {
+			previous.idleElement = r.budget.idleSockets.PushBack(previous)
 		}
 	}
-	c.socket = target
+	r.socket = target
 }
 
-func (c *claim) getStatus() (isBlocked, wasEvicted bool) {
-	c.budget.mutex.Lock()
-	defer c.budget.mutex.Unlock()
-	return c.isBlocked, c.wasEvicted
+func (r *socketReservation) status() (isBlocked, wasEvicted bool) {
+	r.budget.mutex.Lock()
+	defer r.budget.mutex.Unlock()
+	return r.isBlocked, r.wasEvicted
 }
 
 // reserveSocket returns a socket that may be dialed, and that the caller must close. It evicts idle
 // sockets as needed, and returns errNoSocket if there are too few. Evicting the result calls cancelDial.
-func (c *claim) reserveSocket(ctx context.Context, cancelDial context.CancelFunc) (*socket, error) {
-	b := c.budget
+func (r *socketReservation) reserveSocket(ctx context.Context, cancelDial context.CancelFunc) (*socket, error) {
+	b := r.budget
 	b.mutex.Lock()
-	if c.state != claimConnecting {
+	if r.state != reservationConnecting {
 		b.mutex.Unlock()
 		return nil, errDialNotNeeded
 	}
-	c.replaceSocket(nil)
+	r.replaceSocket(nil)
 	var evicted []*socket
 	for b.reservedCount+socketsPerDial > b.limit && b.idleSockets.Len() > 0 {
 		evicted = append(evicted, b.discardOldestIdle())
@@ -132,7 +134,7 @@ func (c *claim) reserveSocket(ctx context.Context, cancelDial context.CancelFunc
 	if b.reservedCount+socketsPerDial <= b.limit {
 		reserved = &socket{budget: b, cancelDial: cancelDial, weight: socketsPerDial, isDialing: true}
 		b.reservedCount += socketsPerDial
-		c.replaceSocket(reserved)
+		r.replaceSocket(reserved)
 	}
 	b.mutex.Unlock()
 	for _, s := range evicted {
@@ -141,7 +143,7 @@ func (c *claim) reserveSocket(ctx context.Context, cancelDial context.CancelFunc
 	if reserved == nil {
 		return nil, errNoSocket
 	}
-	if err := c.waitForCapacity(ctx); err != nil {
+	if err := r.waitForCapacity(ctx); err != nil {
 		b.mutex.Lock()
 		defer b.mutex.Unlock()
 		b.discardSocket(reserved)
@@ -151,8 +153,8 @@ func (c *claim) reserveSocket(ctx context.Context, cancelDial context.CancelFunc
 }
 
 // waitForCapacity adds one dial to openCount as soon as enough evicted sockets have closed.
-func (c *claim) waitForCapacity(ctx context.Context) error {
-	b := c.budget
+func (r *socketReservation) waitForCapacity(ctx context.Context) error {
+	b := r.budget
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	if b.tryOpenDial() {
@@ -160,7 +162,7 @@ func (c *claim) waitForCapacity(ctx context.Context) error {
 	}
 	admitted := make(chan struct{})
 	waiter := b.waiters.PushBack(admitted)
-	c.isBlocked = true
+	r.isBlocked = true
 	b.mutex.Unlock()
 	select {
 	case <-admitted:
@@ -170,7 +172,7 @@ func (c *claim) waitForCapacity(ctx context.Context) error {
 	b.mutex.Lock()
 	select {
 	case <-admitted:
-		c.isBlocked = false
+		r.isBlocked = false
 		return nil
 	default:
 		b.waiters.Remove(waiter)

@@ -27,9 +27,10 @@ type rule struct {
 
 // listRules returns the classification table, in which the first matching row decides. An error is
 // local only if no receiver can cause it. Where either side can, the row's condition runs a check
-// from controls.go, which involves no receiver. docs/http-errors.md has the same rows.
+// from probes.go, which involves no receiver. docs/http-errors.md has the same rows.
 func listRules() []rule {
-	const local, transfer = hookretry.KindLocal, stageWrite | stageRead
+	const local = hookretry.KindLocal
+	const transfer = stageWrite | stageRead
 	return []rule{
 		{anyStage, failure.isResourceExhausted, local, ""},
 
@@ -70,7 +71,7 @@ type failure struct {
 	stage stage
 	// isForwarded is set if an HTTP proxy reads the request itself, as it does for an http URL.
 	isForwarded bool
-	controls    controls
+	probes      connectivityProbes
 }
 
 // classifyError converts an error from exchange.roundTrip. ctx is the attempt's context.
@@ -78,7 +79,7 @@ func (x *exchange) classifyError(ctx context.Context, err error) error {
 	if sendError, ok := errors.AsType[*hookretry.SendError](err); ok {
 		return sendError
 	}
-	if isBlocked, _ := x.progress.claim.getStatus(); errors.Is(err, errNoSocket) || isBlocked && x.progress.getStage() < stageWrite && !x.isResend {
+	if isBlocked, _ := x.progress.reservation.status(); errors.Is(err, errNoSocket) || isBlocked && x.progress.stage() < stageWrite && !x.isResend {
 		return hookretry.LocalFault(errNoSocket)
 	}
 	if cause := context.Cause(ctx); errors.Is(cause, hookretry.ErrTimeout) {
@@ -86,7 +87,7 @@ func (x *exchange) classifyError(ctx context.Context, err error) error {
 	} else if cause != nil {
 		return &hookretry.SendError{Kind: hookretry.KindShutdown, Err: cause}
 	}
-	kind, message := failure{err, x.progress.getStage(), x.isForwarded, &x.controls}.classify()
+	kind, message := failure{err, x.progress.stage(), x.isForwarded, &x.probes}.classify()
 	if cause := context.Cause(ctx); x.isResend && errors.Is(cause, hookretry.ErrTimeout) {
 		// The receiver decides how much time is left for a resend, so its stage proves nothing.
 		return &hookretry.SendError{Kind: hookretry.KindTimeout, Err: cause}
@@ -180,7 +181,7 @@ func (f failure) isResolverUnreachable() bool {
 	return f.hasErrno(syscall.ECONNREFUSED, syscall.ENETUNREACH, wsaECONNREFUSED, wsaENETUNREACH) || f.isPortRangeExhausted()
 }
 
-func (f failure) isResolverDown() bool { return f.controls.isResolverDown() }
+func (f failure) isResolverDown() bool { return f.probes.isResolverDown() }
 
 func (f failure) isAddressBlocked() bool { return errors.Is(f.err, errBlocked) }
 
@@ -188,12 +189,12 @@ func (f failure) isAddressBlocked() bool { return errors.Is(f.err, errBlocked) }
 // and from port exhaustion, which have the same error numbers.
 func (f failure) isRouteMissing() bool {
 	return f.hasErrno(syscall.ENETUNREACH, syscall.EADDRNOTAVAIL, syscall.EAFNOSUPPORT, wsaENETUNREACH, wsaEADDRNOTAVAIL, wsaEAFNOSUPPORT) &&
-		!f.controls.hasRoute(f.getDialedIP())
+		!f.probes.hasRoute(f.getDialedIP())
 }
 
 func (f failure) needsMissingIPv6() bool {
 	ip := f.getDialedIP()
-	return ip != nil && ip.To4() == nil && f.isRouteMissing() && f.controls.hasRoute(net.ParseIP(controlIPv4))
+	return ip != nil && ip.To4() == nil && f.isRouteMissing() && f.probes.hasRoute(net.ParseIP(probeIPv4))
 }
 
 func (f failure) getDialedIP() net.IP {
@@ -222,11 +223,11 @@ func (f failure) isTunnelRefused() bool {
 }
 
 func (f failure) isProxyDown() bool {
-	return (f.stage == stageTunnel || f.isForwarded) && f.controls.isProxyDown()
+	return (f.stage == stageTunnel || f.isForwarded) && f.probes.isProxyDown()
 }
 
 func (f failure) lacksRootCAs() bool {
-	return errors.As(f.err, new(x509.SystemRootsError)) || errors.As(f.err, new(x509.UnknownAuthorityError)) && !f.controls.hasRootCAs()
+	return errors.As(f.err, new(x509.SystemRootsError)) || errors.As(f.err, new(x509.UnknownAuthorityError)) && !f.probes.hasRootCAs()
 }
 
 func (f failure) isTimeout() bool {

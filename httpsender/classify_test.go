@@ -12,13 +12,13 @@ import (
 	. "github.com/hookretry/hookretry/internal/testkit"
 )
 
-// fakeControls describes a sending machine. The zero value has a working resolver and nothing else.
-type fakeControls struct{ hasIPv4, hasIPv6, hasCAs bool }
+// fakeProbes describes a sending machine. The zero value has a working resolver and nothing else.
+type fakeProbes struct{ hasIPv4, hasIPv6, hasCAs bool }
 
-func (fakeControls) isResolverDown() bool { return false }
-func (fakeControls) isProxyDown() bool    { return false }
-func (c fakeControls) hasRootCAs() bool   { return c.hasCAs }
-func (c fakeControls) hasRoute(ip net.IP) bool {
+func (fakeProbes) isResolverDown() bool { return false }
+func (fakeProbes) isProxyDown() bool    { return false }
+func (c fakeProbes) hasRootCAs() bool   { return c.hasCAs }
+func (c fakeProbes) hasRoute(ip net.IP) bool {
 	if ip.To4() != nil {
 		return c.hasIPv4
 	}
@@ -28,13 +28,13 @@ func (c fakeControls) hasRoute(ip net.IP) bool {
 // These addresses are only data: the test opens no socket.
 func TestDialErrorsAreLocalOnlyIfNoReceiverCanCauseThem(t *testing.T) {
 	const ipv4, ipv6 = "198.51.100.7", "2001:db8::7"
-	offline, ipv4Only, ipv6Only, dualStack := fakeControls{}, fakeControls{hasIPv4: true}, fakeControls{hasIPv6: true}, fakeControls{hasIPv4: true, hasIPv6: true}
+	offline, ipv4Only, ipv6Only, dualStack := fakeProbes{}, fakeProbes{hasIPv4: true}, fakeProbes{hasIPv6: true}, fakeProbes{hasIPv4: true, hasIPv6: true}
 	type errnos = []syscall.Errno
 	unreachable, unavailable := errnos{syscall.ENETUNREACH, 10051}, errnos{syscall.EADDRNOTAVAIL, 10049}
 	for name, c := range map[string]struct {
 		errnos   errnos
 		ip       string
-		machine  fakeControls
+		machine  fakeProbes
 		expected hookretry.ErrorKind
 	}{
 		"no route at all":                  {unreachable, ipv4, offline, "local"},
@@ -53,7 +53,7 @@ func TestDialErrorsAreLocalOnlyIfNoReceiverCanCauseThem(t *testing.T) {
 	} {
 		for _, errno := range c.errnos {
 			err := &net.OpError{Op: "dial", Addr: &net.TCPAddr{IP: net.ParseIP(c.ip)}, Err: os.NewSyscallError("connect", errno)}
-			kind, _ := failure{err: err, stage: stageUnknown, controls: c.machine}.classify()
+			kind, _ := failure{err: err, stage: stageUnknown, probes: c.machine}.classify()
 			RequireEqual(t, name+": "+errno.Error(), kind, c.expected)
 		}
 	}
@@ -75,11 +75,11 @@ func TestClassificationDependsOnTheStage(t *testing.T) {
 		"ICMP during a read":    {&net.OpError{Op: "read", Err: syscall.ENETUNREACH}, stageWrite, true, "other"},
 		"custom transport text": {errors.New("?"), stageUnknown, true, "other"},
 	} {
-		kind, _ := failure{err: c.err, stage: c.stage, controls: fakeControls{hasCAs: c.hasCAs}}.classify()
+		kind, _ := failure{err: c.err, stage: c.stage, probes: fakeProbes{hasCAs: c.hasCAs}}.classify()
 		RequireEqual(t, name, kind, c.expected)
 	}
 }
 
 func TestTheRouteCheckFindsLoopback(t *testing.T) {
-	RequireEqual(t, "hasRoute", (&attemptControls{sender: Must(New(Config{}))}).hasRoute(net.IPv4(127, 0, 0, 1)), true)
+	RequireEqual(t, "hasRoute", (&attemptProbes{sender: Must(New(Config{}))}).hasRoute(net.IPv4(127, 0, 0, 1)), true)
 }

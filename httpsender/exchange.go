@@ -14,10 +14,10 @@ import (
 type exchange struct {
 	sender      *Sender
 	request     hookretry.Request
-	url         url.URL
+	url         *url.URL
 	header      http.Header
-	controls    attemptControls
-	controlTime time.Time // half of the timeout after the start
+	probes      attemptProbes
+	probeTime   time.Time // half of the timeout after the start
 	isForwarded bool
 	isResend    bool
 	progress    *progress // of the latest request
@@ -66,7 +66,7 @@ func (x *exchange) roundTrip(ctx context.Context) (*http.Response, error) {
 func (x *exchange) wasConnectionStale(response *http.Response, err error) bool {
 	latest := x.progress
 	if err != nil {
-		if _, wasEvicted := latest.claim.getStatus(); wasEvicted {
+		if _, wasEvicted := latest.reservation.status(); wasEvicted {
 			return true
 		}
 	}
@@ -76,13 +76,13 @@ func (x *exchange) wasConnectionStale(response *http.Response, err error) bool {
 	case err == nil:
 		return response.StatusCode == http.StatusRequestTimeout && response.Close
 	default:
-		return latest.getStage() != stageRead && !(failure{err: err}).isStreamError()
+		return latest.stage() != stageRead && !(failure{err: err}).isStreamError()
 	}
 }
 
 func (x *exchange) sendRequest(ctx context.Context, transport http.RoundTripper) (*http.Response, error) {
 	x.releaseSocket()
-	current := &progress{claim: claim{budget: x.sender.sockets}, exchange: x}
+	current := &progress{reservation: socketReservation{budget: x.sender.sockets}, exchange: x}
 	x.progress = current
 	if !x.sender.ownsTransport() {
 		return transport.RoundTrip(x.newPost(current.traceDial(current.traceRequest(ctx))))
@@ -90,8 +90,8 @@ func (x *exchange) sendRequest(ctx context.Context, transport http.RoundTripper)
 	if x.sender.config.Proxy != nil {
 		current.enterStage(stageProxy)
 	}
-	if x.isForwarded && time.Now().Before(x.controlTime) {
-		defer x.scheduleControls(current).Stop()
+	if x.isForwarded && time.Now().Before(x.probeTime) {
+		defer x.scheduleProbes(current).Stop()
 	}
 	// net/http calls GetBody before a replay. A request with no body has to be cancelled instead.
 	if len(x.request.Body) == 0 {
@@ -107,29 +107,29 @@ func (x *exchange) sendRequest(ctx context.Context, transport http.RoundTripper)
 // releaseSocket makes the socket of the latest request evictable.
 func (x *exchange) releaseSocket() {
 	if x.progress != nil {
-		x.progress.claim.release()
+		x.progress.reservation.release()
 	}
 }
 
-// scheduleControls starts a control query if the resolver or the proxy is still silent after half of
+// scheduleProbes starts a control query if the resolver or the proxy is still silent after half of
 // the timeout, so that its result is known when the timeout expires.
-func (x *exchange) scheduleControls(request *progress) *time.Timer {
-	return time.AfterFunc(time.Until(x.controlTime), func() {
-		switch current := request.getStage(); {
+func (x *exchange) scheduleProbes(request *progress) *time.Timer {
+	return time.AfterFunc(time.Until(x.probeTime), func() {
+		switch current := request.stage(); {
 		case current == stageResolve:
-			x.controls.isResolverDown()
+			x.probes.isResolverDown()
 		case current == stageTunnel || x.isForwarded:
-			x.controls.isProxyDown()
+			x.probes.isProxyDown()
 		}
 	})
 }
 
-// watchDial schedules the controls for a request that dials, until the attempt ends. A request on a
+// watchDial schedules the probes for a request that dials, until the attempt ends. A request on a
 // pooled connection thus needs no timer for them.
 func (x *exchange) watchDial(request *progress) {
-	if !x.isForwarded && time.Now().Before(x.controlTime) {
-		timer := x.scheduleControls(request)
-		context.AfterFunc(x.controls.ctx, func() { timer.Stop() })
+	if !x.isForwarded && time.Now().Before(x.probeTime) {
+		timer := x.scheduleProbes(request)
+		context.AfterFunc(x.probes.ctx, func() { timer.Stop() })
 	}
 }
 
@@ -139,7 +139,7 @@ func (x *exchange) checkProxyResponse(response *http.Response) error {
 	if !x.isForwarded || response.StatusCode != http.StatusProxyAuthRequired {
 		return nil
 	}
-	if err := newProxyResponseError(response); err.isDenial || x.controls.isProxyDown() {
+	if err := newProxyResponseError(response); err.isDenial || x.probes.isProxyDown() {
 		return err
 	}
 	return nil

@@ -13,7 +13,6 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"hash/maphash"
 	"math"
 	"net"
 	"net/http"
@@ -64,9 +63,8 @@ type Sender struct {
 	guard     guard
 	transport http.RoundTripper
 	format    wireFormat
-	urls      urlCache
 	sockets   *socketBudget
-	controls  *sharedControls
+	probes    *sharedProbes
 }
 
 // New validates config and returns a Sender.
@@ -78,7 +76,8 @@ func New(config Config) (*Sender, error) {
 	if config.Brand == "" {
 		userAgent += " (+https://hotcodepush.com/docs/webhooks)"
 	}
-	config.UserAgent, config.TLS = cmp.Or(config.UserAgent, userAgent), config.TLS.Clone()
+	config.UserAgent = cmp.Or(config.UserAgent, userAgent)
+	config.TLS = config.TLS.Clone()
 	if config.Clock == nil {
 		config.Clock = clock.New()
 	}
@@ -86,8 +85,7 @@ func New(config Config) (*Sender, error) {
 	s := &Sender{
 		config: config, guard: newGuard(config.AllowNetworks), transport: config.Transport,
 		format:  newWireFormat(&config),
-		urls:    urlCache{seed: maphash.MakeSeed()},
-		sockets: newSocketBudget(config.MaxSockets-controlSockets, config.Resolver), controls: newSharedControls(config.Resolver),
+		sockets: newSocketBudget(config.MaxSockets-probeSockets, config.Resolver), probes: newSharedProbes(config.Resolver),
 	}
 	if s.ownsTransport() {
 		s.transport = s.newTransport()
@@ -153,7 +151,7 @@ func (s *Sender) Send(ctx context.Context, req hookretry.Request) (hookretry.Res
 	// This starts no timer if ctx has an earlier deadline.
 	ctx, cancel := context.WithDeadlineCause(ctx, startTime.Add(req.Timeout), hookretry.ErrTimeout)
 	defer cancel()
-	x := &exchange{sender: s, request: req, controls: attemptControls{sender: s, ctx: ctx}, controlTime: startTime.Add(req.Timeout / 2)}
+	x := &exchange{sender: s, request: req, probes: attemptProbes{sender: s, ctx: ctx}, probeTime: startTime.Add(req.Timeout / 2)}
 	if err := x.preparePost(); err != nil {
 		return hookretry.Response{}, err
 	}
@@ -185,7 +183,8 @@ func (s *Sender) CheckURL(ctx context.Context, rawURL string) error {
 	}
 	addresses, err := s.config.Resolver.LookupNetIP(ctx, "ip", target.Hostname())
 	for _, address := range addresses {
-		if err = s.guard.checkAddress(address.Unmap()); err == nil {
+		err = s.guard.checkAddress(address.Unmap())
+		if err == nil {
 			break
 		}
 	}

@@ -28,18 +28,18 @@ type progress struct {
 	reusedConnection atomic.Bool
 	wroteHeaders     atomic.Bool
 
-	claim    claim
-	trace    httptrace.ClientTrace
-	exchange *exchange // nil for a control request
+	reservation socketReservation
+	trace       httptrace.ClientTrace
+	exchange    *exchange // nil for a control request
 	// cancelReplay, if set, is called when net/http is about to write the request for the second time.
 	cancelReplay context.CancelCauseFunc
 }
 
 func (p *progress) enterStage(s stage) { p.reachedStages.Or(uint32(s)) }
 
-// getStage returns the latest stage that was entered. A dial continues after its request has taken
+// stage returns the latest stage that was entered. A dial continues after its request has taken
 // another connection, so the order of the calls to enterStage means nothing.
-func (p *progress) getStage() stage {
+func (p *progress) stage() stage {
 	latest := stageRead
 	for latest > stageUnknown && stage(p.reachedStages.Load())&latest == 0 {
 		latest >>= 1
@@ -55,7 +55,7 @@ func getProgress(ctx context.Context) *progress { return ctx.Value(progressKey{}
 // traceRequest returns a context whose request updates p.
 func (p *progress) traceRequest(ctx context.Context) context.Context {
 	p.trace = httptrace.ClientTrace{
-		GetConn:              func(string) { p.claim.update(claimConnecting, nil) },
+		GetConn:              func(string) { p.reservation.update(reservationConnecting, nil) },
 		TLSHandshakeStart:    func() { p.enterStage(stageTLS) },
 		GotConn:              p.recordConnection,
 		GotFirstResponseByte: func() { p.enterStage(stageRead) },
@@ -70,7 +70,7 @@ func (p *progress) recordConnection(info httptrace.GotConnInfo) {
 	if p.wroteHeaders.Load() {
 		p.cancelReplay(errNotProcessed)
 	}
-	p.claim.update(claimConnected, findSocket(info.Conn))
+	p.reservation.update(reservationConnected, findSocket(info.Conn))
 	p.reusedConnection.Store(info.Reused)
 	p.enterStage(stageWrite)
 }

@@ -30,8 +30,9 @@ func parseURL(rawURL string) (*url.URL, error) {
 
 // preparePost sets x.url, x.header and x.isForwarded from x.request.
 func (x *exchange) preparePost() error {
-	s, req := x.sender, &x.request
-	target, err := s.urls.getOrParse(req.URL)
+	s := x.sender
+	req := &x.request
+	target, err := parseURL(req.URL)
 	if err != nil {
 		return &hookretry.SendError{Kind: hookretry.KindURL, Err: err}
 	}
@@ -40,7 +41,8 @@ func (x *exchange) preparePost() error {
 			return &hookretry.SendError{Kind: hookretry.KindBlocked, Err: err}
 		}
 	}
-	x.url, x.isForwarded = *target, s.hasHTTPProxy() && target.Scheme == "http"
+	x.url = target
+	x.isForwarded = s.hasHTTPProxy() && target.Scheme == "http"
 	values := []string{cmp.Or(req.ContentType, "application/json"), "identity", s.config.UserAgent, req.DeliveryID} // one allocation for four headers
 	x.header = http.Header{"Content-Type": values[0:1:1], "Accept-Encoding": values[1:2:2], "User-Agent": values[2:3:3]}
 	if user := target.User; user != nil {
@@ -59,7 +61,7 @@ func (x *exchange) preparePost() error {
 // newPost returns one request of the exchange.
 func (x *exchange) newPost(ctx context.Context) *http.Request {
 	post := http.Request{
-		Method: http.MethodPost, URL: &x.url, Host: x.url.Host, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
+		Method: http.MethodPost, URL: x.url, Host: x.url.Host, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
 		Header: x.header, Body: x.newBody(), ContentLength: int64(len(x.request.Body)),
 		GetBody: func() (io.ReadCloser, error) { return nil, errNotProcessed },
 	}

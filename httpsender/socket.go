@@ -18,12 +18,12 @@ type socket struct {
 	closeOnce  sync.Once
 
 	// budget.mutex guards these fields.
-	weight      int // the number of descriptors that it may have
-	claimCount  int
-	idleElement *list.Element
-	isDiscarded bool // evicted or closed
-	isEvicted   bool
-	isDialing   bool
+	weight           int // the number of descriptors that it may have
+	reservationCount int
+	idleElement      *list.Element
+	isDiscarded      bool // evicted or closed
+	isEvicted        bool
+	isDialing        bool
 	// resolverSocketCount is the number of open sockets of its DNS lookup, which weight covers while it is dialing.
 	resolverSocketCount int
 }
@@ -40,20 +40,21 @@ func findSocket(conn net.Conn) *socket {
 	return found
 }
 
-// dialSocket dials address within the budget of c.
-func (c *claim) dialSocket(ctx context.Context, dialer *net.Dialer, network, address string) (net.Conn, error) {
+// dialSocket dials address within the budget of r.
+func (r *socketReservation) dialSocket(ctx context.Context, dialer *net.Dialer, network, address string) (net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s, err := c.reserveSocket(ctx, cancel)
+	s, err := r.reserveSocket(ctx, cancel)
 	if err != nil {
 		return nil, err
 	}
-	b := c.budget
+	b := r.budget
 	dialer.Resolver = b.resolver
 	conn, err := dialer.DialContext(context.WithValue(ctx, socketKey{}, s), network, address)
 	b.updateCounts(func() {
 		s.endDial()
-		if s.Conn = conn; s.isEvicted {
+		s.Conn = conn
+		if s.isEvicted {
 			err = errNoSocket
 		} else if err == nil {
 			b.reservedCount -= s.weight - 1

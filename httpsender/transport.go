@@ -55,5 +55,5 @@ func (s *Sender) dialSocket(ctx context.Context, network, address string) (net.C
 	if request.exchange != nil {
 		request.exchange.watchDial(request)
 	}
-	return request.claim.dialSocket(request.traceDial(ctx), &dialer, network, address)
+	return request.reservation.dialSocket(request.traceDial(ctx), &dialer, network, address)
 }

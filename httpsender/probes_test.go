@@ -59,7 +59,8 @@ func TestADNSFailureIsLocalIfTheControlQueryFailsToo(t *testing.T) {
 func startSOCKSProxy(t *testing.T, replies ...string) string {
 	return strings.Replace(startTCPServer(t, func(conn *net.TCPConn) {
 		for _, reply := range replies {
-			if _, _ = conn.Read(make([]byte, 4096)); reply == "" {
+			_, _ = conn.Read(make([]byte, 4096))
+			if reply == "" {
 				return
 			}
 			_, _ = io.WriteString(conn, reply)
