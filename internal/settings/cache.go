@@ -1,20 +1,23 @@
 package settings
 
 import (
-	"sync"
-
+	"github.com/hookretry/hookretry/internal/boundedcache"
 	"github.com/hookretry/hookretry/store"
 )
 
-// maxCacheBytes bounds a Cache, which is emptied when it is full.
-const maxCacheBytes = 16 << 20
+const (
+	// entryOverheadBytes estimates an entry without its text: about 150 bytes of map, 200 of Settings,
+	// and 300 for the policy and limits in the engine's value.
+	entryOverheadBytes = 650
+	// maxCacheBytes bounds a Cache. An entry holds its settings twice, as stored and as decoded. A URL
+	// and a secret take about 200 bytes, so an entry takes about 1 KiB, and about 64,000 endpoints fit.
+	maxCacheBytes = 64 << 20
+)
 
 // Cache holds a value derived from each endpoint's settings and policy name. The zero value is
 // ready, and safe for concurrent use.
 type Cache[V any] struct {
-	mutex     sync.Mutex
-	entries   map[store.EndpointKey]cacheEntry[V]
-	byteCount int
+	entries boundedcache.Cache[store.EndpointKey, cacheEntry[V]]
 }
 
 type cacheEntry[V any] struct {
@@ -23,18 +26,14 @@ type cacheEntry[V any] struct {
 	value      V
 }
 
-// GetOrBuild calls build unless the cache has a value for the same id, settings and policy name.
+// GetOrBuild calls build unless the cache has a value for the same id, settings and policy name. It
+// holds no lock during build, so concurrent calls for one endpoint may each build a value.
 func (c *Cache[V]) GetOrBuild(row *store.Endpoint, build func() V) V {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if entry, ok := c.entries[row.Key]; ok && entry.settings == row.Settings && entry.policy == row.Policy && entry.id == row.ID {
+	entry, ok := c.entries.Get(row.Key)
+	if ok && entry.settings == row.Settings && entry.policy == row.Policy && entry.id == row.ID {
 		return entry.value
 	}
-	const entryOverheadBytes = 600
-	if c.byteCount += 2*len(row.Settings) + entryOverheadBytes; c.entries == nil || c.byteCount > maxCacheBytes {
-		c.entries, c.byteCount = map[store.EndpointKey]cacheEntry[V]{}, 0
-	}
 	value := build()
-	c.entries[row.Key] = cacheEntry[V]{row.ID, row.Policy, row.Settings, value}
+	c.entries.Set(row.Key, cacheEntry[V]{row.ID, row.Policy, row.Settings, value}, entryOverheadBytes+2*len(row.Settings), maxCacheBytes)
 	return value
 }

@@ -8,8 +8,8 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 
+	"github.com/hookretry/hookretry/internal/boundedcache"
 	"github.com/hookretry/hookretry/store"
 )
 
@@ -50,54 +50,37 @@ type Set struct {
 	Version     int64
 }
 
-// maxCacheBytes bounds a Cache, which is emptied when it is full.
-const maxCacheBytes = 32 << 20
+const (
+	// entryOverheadBytes estimates a map entry without its strings, and subscriberBytes a store.Subscriber with its own.
+	entryOverheadBytes = 200
+	subscriberBytes    = 150
+	// maxCacheBytes bounds each map of a Cache. It fits about 90,000 topics with one subscriber each.
+	maxCacheBytes = 32 << 20
+)
 
 // Cache holds the latest Set of each topic. The zero value is ready, and safe for concurrent use.
 type Cache struct {
-	mutex     sync.RWMutex
-	tenants   map[string]*tenantSets
-	byteCount int
-}
-
-type tenantSets struct {
-	version   int64
-	byType    map[string][]store.Subscriber
-	byteCount int
+	sets boundedcache.Cache[store.Topic, Set]
+	// versions has the version of each tenant's latest lookup, which invalidates its sets of other versions.
+	versions boundedcache.Cache[string, int64]
 }
 
 // Get returns the Set that was last looked up for topic, which may be stale.
 func (c *Cache) Get(topic store.Topic) (Set, bool) {
-	c.mutex.RLock()
-	defer c.mutex.RUnlock()
-	tenant := c.tenants[topic.Tenant]
-	if tenant == nil {
+	set, hasSet := c.sets.Get(topic)
+	version, hasVersion := c.versions.Get(topic.Tenant)
+	if !hasSet || !hasVersion || set.Version != version {
 		return Set{}, false
 	}
-	subscribers, ok := tenant.byType[topic.Type]
-	return Set{subscribers, tenant.version}, ok
+	return set, true
 }
 
 func (c *Cache) storeSet(topic store.Topic, set Set) {
-	const topicOverheadBytes, subscriberBytes = 400, 150
-	size := topicOverheadBytes + len(topic.Tenant) + len(topic.Type) + subscriberBytes*len(set.Subscribers)
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.tenants == nil || c.byteCount+size > maxCacheBytes {
-		c.tenants, c.byteCount = map[string]*tenantSets{}, 0
-	}
-	tenant := c.tenants[topic.Tenant]
-	if tenant == nil || tenant.version != set.Version {
-		if tenant != nil {
-			c.byteCount -= tenant.byteCount
-		}
-		tenant = &tenantSets{version: set.Version, byType: map[string][]store.Subscriber{}}
-		c.tenants[strings.Clone(topic.Tenant)] = tenant
-	}
-	if _, ok := tenant.byType[topic.Type]; !ok {
-		tenant.byType[strings.Clone(topic.Type)] = set.Subscribers
-		tenant.byteCount, c.byteCount = tenant.byteCount+size, c.byteCount+size
-	}
+	// The caller's strings may be parts of larger ones.
+	topic = store.Topic{Tenant: strings.Clone(topic.Tenant), Type: strings.Clone(topic.Type)}
+	setBytes := entryOverheadBytes + len(topic.Tenant) + len(topic.Type) + subscriberBytes*len(set.Subscribers)
+	c.sets.Set(topic, set, setBytes, maxCacheBytes)
+	c.versions.Set(topic.Tenant, set.Version, entryOverheadBytes+len(topic.Tenant), maxCacheBytes)
 }
 
 // Lookup sets each element of sets to the current Set of its key, and caches it. The same call of
@@ -108,7 +91,8 @@ func (c *Cache) Lookup(ctx context.Context, outbox store.Outbox, sets map[store.
 		for _, subscription := range listMatchingSubscriptions(topic.Type) {
 			stored := store.Topic{Tenant: topic.Tenant, Type: subscription}
 			if _, ok := indexes[stored]; !ok {
-				indexes[stored], query.Topics = len(query.Topics), append(query.Topics, stored)
+				indexes[stored] = len(query.Topics)
+				query.Topics = append(query.Topics, stored)
 			}
 		}
 	}
