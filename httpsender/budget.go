@@ -20,8 +20,8 @@ const (
 	minSockets   = probeSockets + socketsPerDial
 	// maxIdleSockets bounds the memory of idle connections where Config.MaxSockets is large.
 	maxIdleSockets = 1024
-	// evictionTimeout bounds the wait for evicted sockets to close, which involves no network round trip.
-	evictionTimeout = time.Second
+	// evictionTimeout bounds the wait for evicted sockets to close. That needs no round trip, but can take seconds on a saturated CPU.
+	evictionTimeout = 5 * time.Second
 )
 
 var (

@@ -84,7 +84,7 @@ func TestTheApplicationKeepsHalfOfItsDescriptors(t *testing.T) {
 	http2Server.StartTLS()
 	t.Cleanup(http2Server.Close)
 	stalledURL := startTCPServer(t, func(conn *net.TCPConn) { _, _ = io.Copy(io.Discard, conn); _ = conn.Close() })
-	const shortTimeout = time.Second
+	const shortTimeout = 3 * time.Second // On a saturated CPU, evicted sockets can take over a second to close.
 	for name, c := range map[string]struct {
 		newURL         func(t *testing.T, index int) string
 		timeout        time.Duration

@@ -67,7 +67,7 @@ type Endpoint struct {
 }
 
 // DispatchState is the engine's record of the attempts to one endpoint. A store interprets only
-// Responsive and the length of Claims.
+// the length of Claims.
 type DispatchState struct {
 	// Claims are the attempts in flight, in the order in which they started.
 	Claims []Claim

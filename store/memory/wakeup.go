@@ -39,7 +39,7 @@ func (s *Store) ListWakeups(ctx context.Context, query store.WakeupQuery) (due [
 		if key.at.After(query.Until) || len(due) >= query.Limit {
 			break
 		}
-		due = append(due, store.Wakeup{Endpoint: e.Key, At: e.WakeAt, Tenant: e.Tenant, Responsive: e.Dispatch.Responsive})
+		due = append(due, store.Wakeup{Endpoint: e.Key, At: e.WakeAt, Tenant: e.Tenant})
 	}
 	for key := range s.wakeups.scanAscending(wakeupKey{at: query.Until, endpoint: math.MaxInt64}) {
 		return due, key.at, nil

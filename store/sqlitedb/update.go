@@ -46,11 +46,11 @@ func (s *Store) ListWakeups(ctx context.Context, query store.WakeupQuery) (due [
 
 // scanWakeups returns up to limit wakeups from start and before end, and the time of the one that follows.
 func (c *session) scanWakeups(start, end int64, limit int) (due []store.Wakeup, next time.Time, err error) {
-	const query = `SELECT w.endpoint_key, w.wake_at, e.tenant, e.responsive FROM @endpoint_wakeups w CROSS JOIN @endpoints e
+	const query = `SELECT w.endpoint_key, w.wake_at, e.tenant FROM @endpoint_wakeups w CROSS JOIN @endpoints e
 		WHERE w.wake_at >= ? AND e.endpoint_key = w.endpoint_key ORDER BY w.wake_at, w.endpoint_key`
 	var wakeup store.Wakeup
 	var wakeAt int64
-	destinations := []any{(*int64)(&wakeup.Endpoint), &wakeAt, &wakeup.Tenant, &wakeup.Responsive}
+	destinations := []any{(*int64)(&wakeup.Endpoint), &wakeAt, &wakeup.Tenant}
 	err = c.query(query, []any{start}, func(row sqlstore.Row) error {
 		if err := row.Scan(destinations...); err != nil {
 			return err
