@@ -73,6 +73,7 @@ type transaction struct {
 	// What was due by dueCutoff can start.
 	now, dueCutoff time.Time
 
+	rows      []store.Endpoint // those of endpoints
 	endpoints []lockedEndpoint // in the order of the plan's turns
 	changes   store.Changes
 	// err is the first error of tx. After it, no further call reaches tx.
@@ -103,6 +104,7 @@ func (e *lockedEndpoint) hasClaim(event store.Key) bool {
 func (t *transaction) loadEndpoints(tx store.Tx, locked []store.Endpoint) {
 	p := t.plan
 	t.tx = tx
+	t.rows = locked
 	t.now = t.service.readClock()
 	t.dueCutoff = microtime.PickEarliest(t.now, p.tickTime)
 	p.commit.Time = t.now
@@ -179,7 +181,7 @@ func (t *transaction) migrateInFlightToNewEpoch() {
 // step passes its own time, so that an endpoint which could continue at once is ordered behind all that wait.
 func (t *transaction) setWakeTimes(earliest time.Time) {
 	p := t.plan
-	t.changes.Endpoints = make([]store.Endpoint, len(t.endpoints))
+	t.changes.Endpoints = t.rows
 	for i := range t.endpoints {
 		endpoint := &t.endpoints[i]
 		row := endpoint.row
@@ -203,7 +205,6 @@ func (t *transaction) setWakeTimes(earliest time.Time) {
 		}
 		row.WakeAt = wakeAt
 		p.hasProgress = p.hasProgress || !microtime.IsDue(wakeAt, t.dueCutoff)
-		t.changes.Endpoints[i] = *row
 	}
 }
 

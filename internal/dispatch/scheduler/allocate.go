@@ -26,8 +26,8 @@ func (s *Scheduler) grantSlots(step *Step, e *endpoint, p *pool, attemptCount in
 
 // allocateShared grants shared slots for up to budget attempts, one turn at a time.
 func (s *Scheduler) allocateShared(step *Step, budget int) {
-	// Demand is an estimate, so what the queued endpoints would leave of budget is offered to them too.
-	evenPart := budget / max(s.counts.queuedEndpoints, 1)
+	// Demand is an estimate, so a turn is at least an even part of what the step can start.
+	evenPart := min(budget, s.countFreeSlots(&s.shared)) / max(s.counts.queuedEndpoints, 1)
 	maxTurnCount := len(step.Turns) + maxEndpointsPerPhase
 	for budget > 0 {
 		e := s.selectEndpoint()
@@ -44,7 +44,8 @@ func (s *Scheduler) allocateShared(step *Step, budget int) {
 		}
 		demand := min(max(e.dueCount, evenPart), e.capacity+e.resultCount)
 		unmetDemand := demand - step.getOrAddTurn(e).Grant.attemptCount
-		attemptCount := min(unmetDemand, e.computeTurnLength(), budget, freeCount, s.computeTenantHeadroom(e), s.computeClassHeadroom(e))
+		turnLength := max(e.computeTurnLength(), evenPart)
+		attemptCount := min(unmetDemand, turnLength, budget, freeCount, s.computeTenantHeadroom(e), s.computeClassHeadroom(e))
 		budget -= attemptCount
 		turn := s.grantSlots(step, e, &s.shared, attemptCount)
 		if attemptCount == unmetDemand {
