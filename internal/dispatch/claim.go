@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"bytes"
+	"slices"
 	"time"
 
 	"github.com/hookretry/hookretry/internal/dispatch/scheduler"
@@ -59,7 +60,8 @@ func (t *transaction) claimNextDelivery(endpoint *lockedEndpoint) bool {
 		Start: t.now, Expires: microtime.AddRoundedUp(t.now, limits.Lease), Resume: delivery.State.Resume,
 	}
 	row.Dispatch.Claims = append(row.Dispatch.Claims, claim)
-	attempt := &Attempt{Delivery: *delivery, Claim: claim, EndpointID: row.ID, Tenant: row.Tenant, rules: endpoint.rules, grant: grant}
+	attempt := t.plan.buffers.takeAttempt()
+	*attempt = Attempt{Delivery: *delivery, Claim: claim, EndpointID: row.ID, Tenant: row.Tenant, rules: endpoint.rules, grant: grant}
 	t.plan.started = append(t.plan.started, attempt)
 	endpoint.popQueue()
 	return true
@@ -117,29 +119,32 @@ func (l *Limits) clampRateLimitTime(consumedUntil, now time.Time) time.Time {
 
 // loadEvents has the store give each started attempt its event, by the end of the Update.
 func (t *transaction) loadEvents() {
-	started := t.plan.started
-	if t.err != nil || len(started) == 0 {
+	if t.err != nil || len(t.plan.started) == 0 {
 		return
 	}
-	keys := make([]store.Key, 0, len(started))
-	attemptsByEvent := make(map[store.Key][]*Attempt, len(started))
-	for _, attempt := range started {
-		key := attempt.Claim.Event
-		if attemptsByEvent[key] == nil {
-			keys = append(keys, key)
-		}
-		attemptsByEvent[key] = append(attemptsByEvent[key], attempt)
+	attempts := slices.Clone(t.plan.started)
+	slices.SortFunc(attempts, func(a, b *Attempt) int { return a.Claim.Event.Compare(b.Claim.Event) })
+	keys := make([]store.Key, len(attempts))
+	for i, attempt := range attempts {
+		keys[i] = attempt.Claim.Event
 	}
-	t.tx.LoadEvents(keys, func(event store.Event) {
-		for i, attempt := range attemptsByEvent[event.Key] {
-			attempt.isEventLoaded = true
-			attempt.EventID = event.ID
-			attempt.EventType = event.Type
-			attempt.EventAttributes = event.Attributes
-			attempt.Body = event.Body
-			if i > 0 {
-				attempt.Body = bytes.Clone(event.Body) // A Sender may write to it.
-			}
+	t.tx.LoadEvents(slices.Compact(keys), func(event store.Event) { assignEvent(attempts, event) })
+}
+
+// assignEvent gives event to each attempt of it. attempts is sorted by event.
+func assignEvent(attempts []*Attempt, event store.Event) {
+	first, _ := slices.BinarySearchFunc(attempts, event.Key, func(attempt *Attempt, key store.Key) int { return attempt.Claim.Event.Compare(key) })
+	for i, attempt := range attempts[first:] {
+		if attempt.Claim.Event != event.Key {
+			break
 		}
-	})
+		attempt.isEventLoaded = true
+		attempt.EventID = event.ID
+		attempt.EventType = event.Type
+		attempt.EventAttributes = event.Attributes
+		attempt.Body = event.Body
+		if i > 0 {
+			attempt.Body = bytes.Clone(event.Body) // A Sender may write to it.
+		}
+	}
 }

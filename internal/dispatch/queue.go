@@ -48,7 +48,7 @@ func (e *lockedEndpoint) countClaimsFromCursor() (count int) {
 // readQueues reads the head of each endpoint's queue: what might start, and one more row for the
 // wake time. It also looks for stale deliveries, which only a cleanup fails.
 func (t *transaction) readQueues() {
-	reads := make([]store.QueueRead, 0, len(t.endpoints))
+	reads := reuseBuffer(&t.plan.buffers.queueReads, len(t.endpoints))
 	owners := make([]*lockedEndpoint, 0, len(t.endpoints))
 	staleLimit := t.computeCleanupShare()
 	for i := range t.endpoints {

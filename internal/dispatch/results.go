@@ -53,9 +53,8 @@ func (t *transaction) applyResults() {
 	for i := range t.endpoints {
 		resultCount += len(t.endpoints[i].work.results)
 	}
-	t.changes.Deliveries = make([]store.Delivery, 0, resultCount)
-	t.changes.Attempts = make([]store.Attempt, 0, resultCount)
-	t.plan.commit.Attempts = make([]LoggedAttempt, 0, resultCount)
+	t.changes.Deliveries = reuseBuffer(&t.plan.buffers.deliveries, resultCount)
+	t.changes.Attempts = reuseBuffer(&t.plan.buffers.logEntries, resultCount)
 	t.plan.hasProgress = t.plan.hasProgress || resultCount > 0
 
 	var late []endpointAttempt

@@ -33,6 +33,7 @@ type dispatcher struct {
 	// nextWakeAt is the earliest future wake time that a poll or a transaction has seen.
 	nextWakeAt    time.Time
 	preferCleanup bool
+	sparePlan     *Plan
 }
 
 // Plan is the input and the outcome of one transaction. Several can be in progress, on different endpoints.
@@ -48,6 +49,9 @@ type Plan struct {
 	hasProgress bool
 	commit      Commit
 	err         error
+
+	transaction transaction
+	buffers     planBuffers
 }
 
 // uncommittedWork is what a step has to store.
@@ -174,16 +178,20 @@ func (d *dispatcher) newPlan(step *scheduler.Step) *Plan {
 		return nil
 	}
 	d.lastToken = d.lastToken>>32<<32 | uint64(uint32(d.lastToken)+1)
-	p := &Plan{step: step, work: make([]uncommittedWork, len(step.Turns)), token: d.lastToken, tickTime: d.tickTime}
+	p := d.takeSparePlan()
+	p.step = step
+	p.token = d.lastToken
+	p.tickTime = d.tickTime
 	for i := range step.Turns {
 		key := store.EndpointKey(step.Turns[i].Key)
-		p.work[i] = d.uncommitted[key]
+		p.work = append(p.work, d.uncommitted[key])
 		delete(d.uncommitted, key)
 	}
 	return p
 }
 
 // finishPlan processes a plan whose transaction has ended. It returns the attempts to make, or the plan's error.
+// That slice and p are valid until the next plan is made.
 func (d *dispatcher) finishPlan(p *Plan) ([]*Attempt, error) {
 	for i := range p.step.Turns {
 		if turn := &p.step.Turns[i]; p.err != nil || turn.Outcome.Status == scheduler.Skipped {
@@ -208,6 +216,7 @@ func (d *dispatcher) finishPlan(p *Plan) ([]*Attempt, error) {
 			d.startOrder[key] = append(d.startOrder[key], attempt)
 		}
 	}
+	d.sparePlan = p
 	return p.started, nil
 }
 

@@ -32,6 +32,7 @@ func NewStepper(engine interface{ getService() *Service }) *Stepper {
 // Step makes one commit, if there is anything to do now: it stores the results of the completed
 // attempts and claims what is due, or else cleans up. After an error it keeps the results for the next
 // Step. If it made no commit, there is nothing to do before GetNextWakeTime, or until an attempt completes.
+// started is valid until the next Step.
 func (s *Stepper) Step(ctx context.Context) (started []*Attempt, committed bool, err error) {
 	p, err := s.FindPlan(ctx)
 	if p == nil {

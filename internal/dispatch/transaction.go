@@ -12,8 +12,8 @@ import (
 
 // runPlan makes the plan's commit, and fills in its outcome.
 func (s *Service) runPlan(ctx context.Context, p *Plan) {
-	t := &transaction{service: s, plan: p}
-	p.err = background.WrapStoreError(s.config.Store.Update(ctx, p.buildSelection(), t.runSteps))
+	p.transaction = transaction{service: s, plan: p}
+	p.err = background.WrapStoreError(s.config.Store.Update(ctx, p.buildSelection(), p.transaction.runSteps))
 	if p.err == nil {
 		s.config.OnCommit(ctx, &p.commit)
 		s.discardWorkOfRemovedEndpoints(ctx, p)
@@ -112,7 +112,7 @@ func (t *transaction) loadEndpoints(tx store.Tx, locked []store.Endpoint) {
 	for i := range locked {
 		rows[locked[i].Key] = &locked[i]
 	}
-	t.endpoints = make([]lockedEndpoint, 0, len(locked))
+	t.endpoints = reuseBuffer(&p.buffers.endpoints, len(locked))
 	for i := range p.step.Turns {
 		turn := &p.step.Turns[i]
 		row := rows[store.EndpointKey(turn.Key)]

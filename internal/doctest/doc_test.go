@@ -108,16 +108,17 @@ func TestExamplesPrintExpectedOutput(t *testing.T) {
 func TestImportsFollowTheLayering(t *testing.T) {
 	core := []string{"golang.org/x/net/idna", "golang.org/x/text/", "github.com/benbjohnson/clock", "github.com/cenkalti/backoff/v4", module + "/store", module + "/internal/"}
 	for pkg, c := range map[string]struct{ allowedPrefixes, forbidden []string }{
-		"/store":             {allowedPrefixes: []string{}},
-		"/internal/dispatch": {forbidden: []string{module, module + "/internal/settings"}},
-		"/signature":         {allowedPrefixes: []string{}},
-		"":                   {allowedPrefixes: core, forbidden: []string{"net/http", "database/sql"}},
-		"/store/memory":      {allowedPrefixes: []string{module + "/store", module + "/internal/microtime", "github.com/tidwall/btree"}, forbidden: []string{"database/sql"}},
-		"/store/sqlite":      {forbidden: []string{module}},
-		"/store/sqlitedb":    {allowedPrefixes: []string{module + "/store", module + "/internal/ids", module + "/internal/microtime"}, forbidden: []string{module + "/store/sqlite"}},
-		"/store/postgres":    {forbidden: []string{module}},
-		"/policyfile":        {forbidden: []string{module + "/sim", "net/http"}},
-		"/sim":               {forbidden: []string{module + "/policycheck", "database/sql"}},
+		"/store":                       {allowedPrefixes: []string{}},
+		"/internal/dispatch/scheduler": {forbidden: []string{"context", "sync", module + "/store", "github.com/benbjohnson/clock"}},
+		"/internal/dispatch":           {forbidden: []string{module, module + "/internal/settings"}},
+		"/signature":                   {allowedPrefixes: []string{}},
+		"":                             {allowedPrefixes: core, forbidden: []string{"net/http", "database/sql"}},
+		"/store/memory":                {allowedPrefixes: []string{module + "/store", module + "/internal/microtime", "github.com/tidwall/btree"}, forbidden: []string{"database/sql"}},
+		"/store/sqlite":                {forbidden: []string{module}},
+		"/store/sqlitedb":              {allowedPrefixes: []string{module + "/store", module + "/internal/ids", module + "/internal/microtime"}, forbidden: []string{module + "/store/sqlite"}},
+		"/store/postgres":              {forbidden: []string{module}},
+		"/policyfile":                  {forbidden: []string{module + "/sim", "net/http"}},
+		"/sim":                         {forbidden: []string{module + "/policycheck", "database/sql"}},
 	} {
 		out, err := runGoCommand(t, "list", "-deps", "-f", "{{.ImportPath}} {{.Standard}}", module+pkg)
 		RequireNoError(t, err)
