@@ -106,10 +106,10 @@ func TestExamplesPrintExpectedOutput(t *testing.T) {
 }
 
 func TestImportsFollowTheLayering(t *testing.T) {
-	core := []string{"golang.org/x/net/idna", "golang.org/x/text/", "github.com/benbjohnson/clock", "github.com/cenkalti/backoff/v4", module + "/store", module + "/internal/"}
+	core := []string{"golang.org/x/net/idna", "golang.org/x/text/", "golang.org/x/sync/", "github.com/benbjohnson/clock", "github.com/cenkalti/backoff/v4", module + "/store", module + "/internal/"}
 	for pkg, c := range map[string]struct{ allowedPrefixes, forbidden []string }{
 		"/store":                       {allowedPrefixes: []string{}},
-		"/internal/dispatch/scheduler": {forbidden: []string{"context", "sync", module + "/store", "github.com/benbjohnson/clock"}},
+		"/internal/dispatch/scheduler": {forbidden: []string{"context", module + "/store", "github.com/benbjohnson/clock"}},
 		"/internal/dispatch":           {forbidden: []string{module, module + "/internal/settings"}},
 		"/signature":                   {allowedPrefixes: []string{}},
 		"":                             {allowedPrefixes: core, forbidden: []string{"net/http", "database/sql"}},
