@@ -168,8 +168,10 @@ func (a API) SendTest(ctx context.Context, endpointID string, event Event) (Deli
 	case event.EndpointIDs != nil || !event.DeliverAfter.IsZero():
 		return Delivery{}, newInvalidError("Event.EndpointIDs and DeliverAfter", "cannot be set for SendTest")
 	}
-	if event.Type = cmp.Or(event.Type, "webhook.test"); event.Body == nil {
-		if event, err = a.Envelope(event, e.readClock(), struct{}{}); err != nil {
+	event.Type = cmp.Or(event.Type, "webhook.test")
+	if event.Body == nil {
+		event, err = a.Envelope(event, e.readClock(), struct{}{})
+		if err != nil {
 			return Delivery{}, err
 		}
 	}
@@ -177,7 +179,8 @@ func (a API) SendTest(ctx context.Context, endpointID string, event Event) (Deli
 	if err != nil {
 		return Delivery{}, err
 	}
-	prepared.isTest, prepared.endpointIDs = true, []string{endpointID}
+	prepared.isTest = true
+	prepared.endpointIDs = []string{endpointID}
 	published, err := getFirstResult(e.publishWhenUnlocked(ctx, []preparedEvent{prepared}))
 	if err != nil {
 		return Delivery{}, err
@@ -280,7 +283,8 @@ func (a API) prepareBatch(ctx context.Context, events []Event) (prepared []prepa
 	prepared = make([]preparedEvent, len(events))
 	now, traceContext := a.engine.readClock(), a.engine.captureTraceContext(ctx)
 	for i, event := range events {
-		if prepared[i], err = a.prepareEvent(event, now, traceContext); err != nil {
+		prepared[i], err = a.prepareEvent(event, now, traceContext)
+		if err != nil {
 			return nil, fmt.Errorf("%w (at index %d of the batch)", err, i)
 		}
 	}

@@ -170,12 +170,14 @@ func (e *exporter) exportDelivery(ctx context.Context, delivery hookretry.Delive
 		if attempt.Late { // It changed nothing, and the log has the same attempt as interrupted.
 			continue
 		}
-		if last = attempt; !attempt.Extra {
+		last = attempt
+		if !attempt.Extra {
 			lastScheduled = attempt
 		} else if err := e.addRow(rowRedeliver, attempt.Start, ids); err != nil { // The store has no time for the request.
 			return err
 		}
-		kind, r := rowAttempt, ids
+		kind := rowAttempt
+		r := ids
 		r.FinishedAt = formatTime(attempt.Start.Add(attempt.Duration))
 		if attempt.Outcome == hookretry.OutcomeInterrupted {
 			kind = rowInterrupted
@@ -227,14 +229,17 @@ func (e *exporter) exportAuditEntries(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		kind, balanceChange := rowAutoDisable, 0
+		kind := rowAutoDisable
+		balanceChange := 0
 		switch {
 		case entry.Action == hookretry.ActionEnabled:
 			kind = rowEnable
 		case entry.Action == hookretry.ActionPaused:
-			kind, balanceChange = rowPause, 1
+			kind = rowPause
+			balanceChange = 1
 		case entry.Action == hookretry.ActionResumed:
-			kind, balanceChange = rowResume, -1
+			kind = rowResume
+			balanceChange = -1
 			e.lastResumes[entry.EndpointID] = microtime.PickLatest(e.lastResumes[entry.EndpointID], entry.At)
 		case entry.Action != hookretry.ActionDisabled:
 			continue

@@ -79,10 +79,12 @@ func New(cfg Config) (*World, error) {
 	engine := cfg.Engine
 	engine.Rand = rand.NewChaCha8([32]byte(binary.LittleEndian.AppendUint64(make([]byte, 24), cfg.Seed)))
 	engine.Store, engine.Clock, engine.Observer = simulationStore, w.clock, w.wrapObserver(engine.Observer)
-	if engine.Sender, err = w.newSender(); err != nil {
+	engine.Sender, err = w.newSender()
+	if err != nil {
 		return nil, err
 	}
-	if w.Engine, err = hookretry.New(engine); err != nil {
+	w.Engine, err = hookretry.New(engine)
+	if err != nil {
 		return nil, err
 	}
 	w.stepper = dispatch.NewStepper(w.Engine)
@@ -99,7 +101,8 @@ func (w *World) Elapsed() time.Duration { return w.clock.Since(w.cfg.Start) }
 func (w *World) AddEndpoint(c hookretry.EndpointConfig, r Receiver) hookretry.Endpoint {
 	c.URL = cmp.Or(c.URL, "https://receiver.example/")
 	ep, err := w.Engine.AddEndpoint(context.Background(), c)
-	if w.err = cmp.Or(w.err, err); err == nil {
+	w.err = cmp.Or(w.err, err)
+	if err == nil {
 		delete(w.receivers, ep.ID) // of a deleted endpoint with the same id
 		w.getReceiverState(ep.ID).receiver = r
 	}
@@ -185,7 +188,8 @@ func (w *World) processDueWork(ctx context.Context) (next time.Duration, ok bool
 		if err == nil && (hookDue || w.cfg.Engine.Retention > 0) {
 			err = w.stepper.RunMaintenance(ctx)
 		}
-		if err = cmp.Or(err, ctx.Err()); err != nil || !hookDue {
+		err = cmp.Or(err, ctx.Err())
+		if err != nil || !hookDue {
 			next, ok = w.findNextDueTime(now, w.stepper.GetNextWakeTime(), maintenanceAt)
 			return next, ok, err
 		}
@@ -196,7 +200,8 @@ func (w *World) findNextDueTime(now time.Time, times ...time.Time) (first time.D
 	first, ok = w.eventQueue.getNextTime()
 	for _, t := range times {
 		if at := t.Sub(w.cfg.Start); t.After(now) && (!ok || at < first) {
-			first, ok = at, true
+			first = at
+			ok = true
 		}
 	}
 	return first, ok
@@ -222,7 +227,8 @@ func (w *World) runStep(ctx context.Context) (committed bool, err error) {
 	clear(w.recorder.endedEventIDs)
 	for _, attempt := range started {
 		w.currentAttempt = scheduledEvent{at: w.Elapsed(), attempt: attempt}
-		if w.stepper.SendAttempt(ctx, attempt); w.currentAttempt.entry.Took == 0 {
+		w.stepper.SendAttempt(ctx, attempt)
+		if w.currentAttempt.entry.Took == 0 {
 			w.completeAttempt(&w.currentAttempt)
 		} else {
 			w.currentAttempt.at += w.currentAttempt.entry.Took
@@ -236,7 +242,8 @@ func (w *World) completeAttempt(event *scheduledEvent) {
 	w.stepper.CompleteAttempt(event.attempt)
 	w.recorder.requestCount += event.requestCount
 	if event.entry.Kind == Attempted {
-		event.entry.StatusCode, event.entry.Error = event.attempt.Result.StatusCode, hookretry.ErrorKind(event.attempt.Result.Log.Kind)
+		event.entry.StatusCode = event.attempt.Result.StatusCode
+		event.entry.Error = hookretry.ErrorKind(event.attempt.Result.Log.Kind)
 		w.recordAttempt(&event.entry)
 	}
 }

@@ -112,7 +112,8 @@ func (i importer[Record]) readChunk(r *lineReader) (records []Record, lineNumber
 		}
 		records, lineNumbers, byteCount = append(records, record), append(lineNumbers, r.lineNumber), byteCount+len(line)
 	}
-	if err = r.scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
+	err = r.scanner.Err()
+	if errors.Is(err, bufio.ErrTooLong) {
 		err = r.newLineError(r.lineNumber+1, fmt.Errorf("the line is longer than %d bytes", r.maxLineBytes))
 	}
 	return records, lineNumbers, err

@@ -88,7 +88,8 @@ func (h *faultHistory) drawPolicy() hookretry.Policy {
 		p.NoRetryOn, p.RetryOn = []hookretry.StatusRange{{Min: 400, Max: 599}}, []hookretry.StatusRange{{Min: 500, Max: 500}}
 	}
 	if h.rand.IntN(3) == 0 {
-		p.DisableAfterFailing, p.DisableAfter = time.Minute, 10
+		p.DisableAfterFailing = time.Minute
+		p.DisableAfter = 10
 	}
 	return p
 }
@@ -97,8 +98,10 @@ func (n *node) restart() {
 	if len(n.claimed)+len(n.sent) > 0 {
 		n.history.store.branches["crash in flight"]++
 	}
-	n.claimed, n.sent = nil, nil
-	n.planned, n.committed = nil, nil
+	n.claimed = nil
+	n.sent = nil
+	n.planned = nil
+	n.committed = nil
 	n.engine = Must(hookretry.New(hookretry.Config{
 		Store: storetest.Faulty{Store: n.history.store, Around: n.injectFault}, Sender: hookretry.SenderFunc(n.sendRequest),
 		Clock: n.clock, Policy: n.policy, Concurrency: 1 + n.history.rand.IntN(6),
@@ -277,7 +280,8 @@ func (n *node) callRandomAPI(id string) error {
 // runUntilIdle stops the faults, resumes the endpoints, synchronizes the clocks, and steps the remaining
 // engines until no work is due.
 func (h *faultHistory) runUntilIdle() {
-	h.faultsEnabled, h.nodes = false, h.nodes[h.rand.IntN(2):]
+	h.faultsEnabled = false
+	h.nodes = h.nodes[h.rand.IntN(2):]
 	for _, n := range h.nodes {
 		for len(n.planned)+len(n.committed) > 0 {
 			if err := n.advancePlan(false); !errors.Is(err, errStore) {
@@ -309,7 +313,8 @@ func (h *faultHistory) runUntilIdle() {
 			if committed || len(n.sent) > 0 {
 				next = now
 			}
-			n.claimed, n.sent = nil, nil
+			n.claimed = nil
+			n.sent = nil
 			RequireNoError(h.t, errors.Join(err, n.stepper.RunMaintenance(h.t.Context())))
 			for _, at := range []time.Time{n.stepper.GetNextWakeTime(), Must(n.stepper.GetNextMaintenanceTime(h.t.Context()))} {
 				if !at.IsZero() && (next.IsZero() || at.Before(next)) {

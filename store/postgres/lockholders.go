@@ -37,7 +37,8 @@ func (s *Store) waitForLockHolders(ctx context.Context) (isCurrent bool, err err
 	for interval := 5 * time.Millisecond; ; interval = min(2*interval, maxLockPollInterval) {
 		err := s.withMigrationTransaction(ctx, func(conn *pgx.Conn) error {
 			version, _, err := s.readSchemaVersion(ctx, conn)
-			if isCurrent = version == len(loadMigrations()); err != nil || isCurrent {
+			isCurrent = version == len(loadMigrations())
+			if err != nil || isCurrent {
 				return err
 			}
 			return conn.QueryRow(ctx, selectLockHolders, s.cfg.Schema, version, holders).Scan(&holders, &descriptions)

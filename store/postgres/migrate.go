@@ -140,7 +140,8 @@ func (s *Store) readSchemaVersion(ctx context.Context, conn *pgx.Conn) (version 
 		FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname IN ('hookretry_schema', 'hookretry_endpoints')
 		WHERE n.nspname = $1`
 	var hasVersionTable, hasTables bool
-	if err = conn.QueryRow(ctx, exists, s.cfg.Schema).Scan(&hasSchema, &hasVersionTable, &hasTables); err == nil && hasVersionTable {
+	err = conn.QueryRow(ctx, exists, s.cfg.Schema).Scan(&hasSchema, &hasVersionTable, &hasTables)
+	if err == nil && hasVersionTable {
 		err = conn.QueryRow(ctx, s.expandSQL(sqlstore.VersionQuery)).Scan(&version)
 	}
 	switch {

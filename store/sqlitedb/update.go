@@ -55,7 +55,8 @@ func (c *session) scanWakeups(start, end int64, limit int) (due []store.Wakeup, 
 		if err := row.Scan(destinations...); err != nil {
 			return err
 		}
-		if wakeup.At = codec.DecodeTime(wakeAt); wakeAt >= end || len(due) == limit {
+		wakeup.At = codec.DecodeTime(wakeAt)
+		if wakeAt >= end || len(due) == limit {
 			next = wakeup.At
 			return errStopIteration
 		}

@@ -254,7 +254,8 @@ func (s *Scheduler) finishTurn(turn *Turn, mayDefer bool) {
 }
 
 func (s *Scheduler) applyCommit(turn *Turn, mayDefer bool) {
-	e, outcome := turn.endpoint, &turn.Outcome
+	e := turn.endpoint
+	outcome := &turn.Outcome
 	e.failureCount = 0
 	e.capacity = outcome.Capacity
 	e.hasBacklog = outcome.HasBacklog

@@ -35,7 +35,8 @@ func (q *priorityQueue[T]) findFirst(accept func(T) bool) (first T, found bool) 
 		case index >= len(q.items):
 		case found && q.order.isBefore(first, q.items[index]):
 		case accept(q.items[index]):
-			first, found = q.items[index], true
+			first = q.items[index]
+			found = true
 		default:
 			visit(2*index + 1)
 			visit(2*index + 2)

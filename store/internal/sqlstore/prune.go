@@ -31,11 +31,13 @@ func (h History) readPrunePage(ctx context.Context, keys store.KeyRange) (page p
 	}
 	b := h.newBuilder()
 	text := b.buildEventPage("ev.event_key, "+hasNoPendingDelivery, store.EventQuery{KeyRange: keys, Ascending: true})
-	if page.events, err = queryRows(ctx, h.db, text, b.args, scanLogEntry); err != nil {
+	page.events, err = queryRows(ctx, h.db, text, b.args, scanLogEntry)
+	if err != nil {
 		return page, err
 	}
 	narrowRange(page.events)
-	if page.audit, err = listLogEntries(ctx, h.db, h.newBuilder(), auditLog, keys); err != nil {
+	page.audit, err = listLogEntries(ctx, h.db, h.newBuilder(), auditLog, keys)
+	if err != nil {
 		return page, err
 	}
 	narrowRange(page.audit)
@@ -74,7 +76,8 @@ func (h History) Prune(ctx context.Context, query store.PruneQuery) (store.Prune
 			if err := r.pruneEvents(ctx, listPrunableKeys(page.events, page.end), query.IsExpired, &result); err != nil {
 				return err
 			}
-			if result.Audit, err = r.removeLogEntries(ctx, auditLog, listPrunableKeys(page.audit, result.Next)); err != nil {
+			result.Audit, err = r.removeLogEntries(ctx, auditLog, listPrunableKeys(page.audit, result.Next))
+			if err != nil {
 				return err
 			}
 			_, err = r.removeLogEntries(ctx, journalLog, listPrunableKeys(page.journal, result.Next))
@@ -110,7 +113,8 @@ func (r *remover) pruneEvents(ctx context.Context, keys []store.Key, isExpired f
 		return err
 	}
 	if len(expired) < len(events) {
-		if deliveries, err = r.listEventWeights(ctx, expired); err != nil {
+		deliveries, err = r.listEventWeights(ctx, expired)
+		if err != nil {
 			return err
 		}
 	}
