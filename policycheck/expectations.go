@@ -3,6 +3,7 @@ package policycheck
 import (
 	"context"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/hookretry/hookretry"
@@ -104,7 +105,7 @@ type recentEntries sim.Timeline
 
 func (t *recentEntries) add(e sim.Entry) {
 	if len(*t) == maxTraceEntries {
-		*t = (*t)[1:]
+		*t = slices.Delete(*t, 0, 1)
 	}
 	*t = append(*t, e)
 }
