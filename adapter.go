@@ -66,7 +66,8 @@ type Request struct {
 type requestFields Request
 
 func (r Request) redactFields() requestFields {
-	r.URL, r.Body = redact.Origin(r.URL), nil
+	r.URL = redact.Origin(r.URL)
+	r.Body = nil
 	return requestFields(r)
 }
 

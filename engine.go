@@ -43,7 +43,8 @@ type Config struct {
 	// Policies are those that an endpoint can name in EndpointConfig.Policy.
 	Policies map[string]Policy
 
-	// Concurrency is the maximum number of attempts in flight in this engine, 1,024 if zero. Even 1
+	// Concurrency is the maximum number of attempts in flight in this engine, 1,024 if zero. A body counts
+	// once for each Concurrency-th of 48 MiB, which is about 50 KiB by default. Even 1
 	// gives no ordering: later deliveries overtake one that waits for its retry. If the Sender has a method
 	// MaxConcurrency() int, as httpsender's does for its bound on sockets, that lowers it.
 	Concurrency int

@@ -86,13 +86,15 @@ func drawPolicy(t *rapid.T) hookretry.Policy {
 		p.Jitter = rapid.SampledFrom([]float64{0, 0.5}).Draw(t, "jitter")
 		p.MaxRetryAfter = rapid.SampledFrom([]time.Duration{0, 10 * time.Minute}).Draw(t, "max retry after")
 		p.MinFailingTime = rapid.SampledFrom([]time.Duration{0, time.Hour}).Draw(t, "min failing time")
-		p.WarnAfter, p.DisableOnGone = rapid.IntRange(0, 2).Draw(t, "warn after"), rapid.Bool().Draw(t, "gone")
+		p.WarnAfter = rapid.IntRange(0, 2).Draw(t, "warn after")
+		p.DisableOnGone = rapid.Bool().Draw(t, "gone")
 	}
 	if rapid.Bool().Draw(t, "more options") {
 		p.StreakCountsAttempts = rapid.Bool().Draw(t, "streak counts attempts")
 		p.DisableAfterFailing = rapid.SampledFrom([]time.Duration{0, time.Hour, 11 * time.Hour}).Draw(t, "disable after failing")
 		if rapid.Bool().Draw(t, "no retry on 4xx") {
-			p.NoRetryOn, p.RetryOn = []hookretry.StatusRange{{Min: 400, Max: 499}}, []hookretry.StatusRange{{Min: 429, Max: 429}}
+			p.NoRetryOn = []hookretry.StatusRange{{Min: 400, Max: 499}}
+			p.RetryOn = []hookretry.StatusRange{{Min: 429, Max: 429}}
 		}
 		// The model knows only the range of a jittered wait, so it cannot compare one with MaxAge.
 		if p.FullJitter = p.Jitter == 0 && rapid.IntRange(0, 3).Draw(t, "full jitter") == 3; p.Jitter == 0 && !p.FullJitter {
@@ -120,7 +122,8 @@ var endpointIDs = rapid.SampledFrom([]string{"a", "b", "c"})
 func runStateMachine(t *testing.T, rt *rapid.T, kind string, branches BranchCounts, policy, named hookretry.Policy, batchSize int) {
 	m := &stateMachine{Fixture: NewFixture(t, NewDatabase(historyScope{t, rt}, &server, kind)), batchSize: batchSize}
 	m.model = NewModel(map[string]hookretry.Policy{"": policy, "named": named}, branches)
-	m.Config.Policy, m.Config.Policies = policy, map[string]hookretry.Policy{"named": named}
+	m.Config.Policy = policy
+	m.Config.Policies = map[string]hookretry.Policy{"named": named}
 	m.Config.OnAudit = func(context.Context, hookretry.AuditEntry) error { m.auditCallCount++; return nil }
 	m.Config.Retention = rapid.SampledFrom([]time.Duration{0, 90 * time.Minute, 15 * time.Hour}).Draw(rt, "retention")
 	m.reopenStore(rt)
@@ -161,7 +164,8 @@ func (m *stateMachine) reopenStore(t *rapid.T) {
 	}
 	m.lastRetentionPassAt = time.Time{}
 	m.Reconfigure(func(c *hookretry.Config) {
-		c.Store, c.Concurrency = m.Database.Open(), rapid.SampledFrom([]int{512, 1, 3}).Draw(t, "concurrency")
+		c.Store = m.Database.Open()
+		c.Concurrency = rapid.SampledFrom([]int{512, 1, 3}).Draw(t, "concurrency")
 		if c.Policy.DisableOnGone || c.Policies["named"].DisableOnGone {
 			c.Concurrency = 1 // The order of a 410 among concurrent results is unspecified.
 		}
@@ -212,10 +216,13 @@ func (m *stateMachine) editEndpoint(t *rapid.T) {
 		RequireNoError(t, m.DeleteEndpoint(m.Context(), id))
 		m.model.DeleteEndpoint(ep)
 	case choice == 2 && !ep.OverlapEnd.After(m.model.Now):
-		ep.OldSecret, ep.Secret, ep.OverlapEnd = ep.Secret, ep.Secret+"+", m.model.Now.Add(24*time.Hour)
+		ep.OldSecret = ep.Secret
+		ep.Secret = ep.Secret + "+"
+		ep.OverlapEnd = m.model.Now.Add(24 * time.Hour)
 		Must(m.RotateSecret(m.Context(), id, hookretry.Rotation{Secret: ep.Secret}))
 	default:
-		ep.URL, ep.EventTypes = ep.URL+"/x", drawTypes(t)
+		ep.URL = ep.URL + "/x"
+		ep.EventTypes = drawTypes(t)
 		Must(m.EditEndpoint(m.Context(), id, func(c *hookretry.EndpointConfig) { c.URL, c.EventTypes = ep.URL, ep.EventTypes }))
 	}
 }
@@ -231,7 +238,8 @@ func (m *stateMachine) setEnabled(t *rapid.T) {
 
 func (m *stateMachine) publishBatch(t *rapid.T) {
 	events := make([]hookretry.Event, rapid.SampledFrom([]int{m.batchSize, 1, 3}).Draw(t, "events"))
-	tenant, first := drawTenant(t), m.publishedCount-rapid.IntRange(0, 1).Draw(t, "repeats")
+	tenant := drawTenant(t)
+	first := m.publishedCount - rapid.IntRange(0, 1).Draw(t, "repeats")
 	for i := range events {
 		events[i] = hookretry.Event{ID: fmt.Sprint(first + i), Tenant: tenant, Type: []string{"t", "t", "u"}[(first+i+1)%3]}
 	}
@@ -242,7 +250,8 @@ func (m *stateMachine) publishBatch(t *rapid.T) {
 }
 
 func (m *stateMachine) callAPI(t *rapid.T) {
-	id, unthrottled := endpointIDs.Draw(t, "id"), hookretry.Replay{PerSecond: 1 << 30}
+	id := endpointIDs.Draw(t, "id")
+	unthrottled := hookretry.Replay{PerSecond: 1 << 30}
 	switch choice := rapid.IntRange(0, 5).Draw(t, "operation"); {
 	case choice < 2 && len(m.model.Deliveries) > 0:
 		d := m.model.Deliveries[len(m.model.Deliveries)-1-rapid.IntRange(0, len(m.model.Deliveries)-1).Draw(t, "delivery")]
@@ -371,7 +380,8 @@ func (m *stateMachine) compareWithModel(t *rapid.T) {
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(m.model.Endpoints)) {
-		actual, expected := Must(m.Endpoint(m.Context(), id)), m.model.Endpoints[id]
+		actual := Must(m.Endpoint(m.Context(), id))
+		expected := m.model.Endpoints[id]
 		if actual.Enabled != expected.Enabled || actual.Streak != expected.Streak || actual.Paused != expected.Paused ||
 			!actual.LastSuccessAt.Equal(expected.LastSuccessAt) || !actual.LastFailureAt.Equal(expected.LastFailureAt) {
 			t.Fatalf("got %+v, expected %+v", actual, *expected)

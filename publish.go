@@ -270,7 +270,8 @@ func (a API) prepareEvent(event Event, now time.Time, traceContext string) (prep
 		deliverAfter: optional.DeliverAfter, endpointIDs: optional.EndpointIDs,
 	}
 	if event.ID == "" {
-		prepared.ID, prepared.generated = ids.Format(ids.Event, key), true
+		prepared.ID = ids.Format(ids.Event, key)
+		prepared.generated = true
 	}
 	return prepared, err
 }
@@ -281,7 +282,8 @@ func (a API) prepareBatch(ctx context.Context, events []Event) (prepared []prepa
 		return nil, newInvalidError("the batch", "has %d events, and the limit is %d", len(events), maxBatchEvents)
 	}
 	prepared = make([]preparedEvent, len(events))
-	now, traceContext := a.engine.readClock(), a.engine.captureTraceContext(ctx)
+	now := a.engine.readClock()
+	traceContext := a.engine.captureTraceContext(ctx)
 	for i, event := range events {
 		prepared[i], err = a.prepareEvent(event, now, traceContext)
 		if err != nil {
@@ -318,7 +320,9 @@ func (e *Engine) commitGroup(ctx context.Context, calls []*publishCall) {
 	published, err := fanOut{engine: e, outbox: e.config.Store, events: events, calls: calls}.publish(ctx)
 	done := err == nil || (len(calls) == 1 && !errors.Is(err, store.ErrLocked))
 	for i, call := range calls {
-		call.events[0], call.done, call.err = events[i], done, err
+		call.events[0] = events[i]
+		call.done = done
+		call.err = err
 		if err == nil {
 			call.published = published[i]
 		}

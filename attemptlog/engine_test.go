@@ -35,7 +35,8 @@ func drawPolicy(random *rand.Rand) hookretry.Policy {
 		func() { policy.MinFailingTime = 2 * time.Hour },
 		func() { policy.MaxAge = time.Duration(20+random.IntN(40)) * time.Minute },
 		func() {
-			policy.NoRetryOn, policy.RetryOn = []hookretry.StatusRange{{Min: 400, Max: 499}}, []hookretry.StatusRange{{Min: 429, Max: 429}}
+			policy.NoRetryOn = []hookretry.StatusRange{{Min: 400, Max: 499}}
+			policy.RetryOn = []hookretry.StatusRange{{Min: 429, Max: 429}}
 		},
 		func() { policy.StreakCountsAttempts, policy.DisableAfter = true, 3*policy.DisableAfter },
 		func() { policy.DisableAfterFailing = 3 * time.Hour },
@@ -64,7 +65,8 @@ func runEngine(t *testing.T, random *rand.Rand, hasOperator bool) engineRun {
 // runEngineWithImports is runEngine, and imports importCount deliveries at each step. Unless that is 0,
 // it also imports the endpoints, with streaks.
 func runEngineWithImports(t *testing.T, random *rand.Rand, hasOperator bool, importCount int) engineRun {
-	ctx, clock := t.Context(), fakeclock.New(baseTime)
+	ctx := t.Context()
+	clock := fakeclock.New(baseTime)
 	run := engineRun{policy: drawPolicy(random)}
 	var mutex sync.Mutex
 	responseRandom := rand.New(rand.NewPCG(random.Uint64(), 0))
@@ -277,7 +279,8 @@ func (r engineRun) plantViolations(t *testing.T, lines []string) (planted []plan
 				end = i + 1
 			}
 		}
-		modified, line := slices.Delete(slices.Clone(lines), end-removedCount, end), end-removedCount
+		modified := slices.Delete(slices.Clone(lines), end-removedCount, end)
+		line := end - removedCount
 		if at := start.Format(time.RFC3339Nano); !start.IsZero() {
 			modified = append(modified, fmt.Sprintf("%s,%s,%s,200,%s,attempt,", delivery.ID, delivery.EndpointID, at, at))
 			line = len(modified)
@@ -290,7 +293,8 @@ func (r engineRun) plantViolations(t *testing.T, lines []string) (planted []plan
 		if len(attempts) == 0 {
 			continue
 		}
-		last, isEnabled := attempts[len(attempts)-1], Must(r.engine.Endpoint(ctx, delivery.EndpointID)).Enabled
+		last := attempts[len(attempts)-1]
+		isEnabled := Must(r.engine.Endpoint(ctx, delivery.EndpointID)).Enabled
 		switch {
 		case !isEnabled:
 			// Concurrent results leave the streak uncertain, so only an endpoint with no success is used.
@@ -427,7 +431,8 @@ func TestUnloggedAttemptsRowAllowsAnyStepButNoOtherWait(t *testing.T) {
 }
 
 func TestExportVerifiesAfterTheEntryOfADisableIsPruned(t *testing.T) {
-	ctx, clock := t.Context(), fakeclock.New(baseTime)
+	ctx := t.Context()
+	clock := fakeclock.New(baseTime)
 	fail := func(context.Context, hookretry.Request) (hookretry.Response, error) {
 		return hookretry.Response{StatusCode: 500}, nil
 	}

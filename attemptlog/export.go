@@ -78,7 +78,8 @@ func Export(ctx context.Context, api hookretry.API, output io.Writer, options Ex
 	flush := buffered.Flush
 	switch cmp.Or(options.Format, FormatCSV) {
 	case FormatCSV:
-		writer, names := csv.NewWriter(buffered), listColumnNames()
+		writer := csv.NewWriter(buffered)
+		names := listColumnNames()
 		if err := writer.Write(append(names[:columnRetryAfter], names[columnPolicyName])); err != nil {
 			return err
 		}
@@ -120,7 +121,9 @@ func (e *exporter) addRow(kind rowType, startedAt time.Time, r exportedRow) erro
 	}
 	e.rowCount++
 	e.firstStarts[r.EndpointID] = microtime.PickEarliest(e.firstStarts[r.EndpointID], startedAt)
-	r.RowType, r.StartedAt, r.PolicyName = kind.String(), formatTime(startedAt), e.policyNames[r.EndpointID]
+	r.RowType = kind.String()
+	r.StartedAt = formatTime(startedAt)
+	r.PolicyName = e.policyNames[r.EndpointID]
 	return e.writeRow(r)
 }
 
@@ -130,7 +133,8 @@ func (e *exporter) exportDeliveries(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		e.policyNames[endpoint.ID], e.isPaused[endpoint.ID] = endpoint.Policy, endpoint.Paused
+		e.policyNames[endpoint.ID] = endpoint.Policy
+		e.isPaused[endpoint.ID] = endpoint.Paused
 	}
 	// Since does not bound the publish: an older delivery can have attempts in the period.
 	for delivery, err := range e.api.Deliveries(ctx, hookretry.DeliveryFilter{EndpointID: e.options.EndpointID, Until: e.options.Until, Limit: 1000}) {
@@ -154,7 +158,8 @@ func (e *exporter) exportDelivery(ctx context.Context, delivery hookretry.Delive
 		if err != nil {
 			return err
 		}
-		e.policyNames[delivery.EndpointID], e.isPaused[delivery.EndpointID] = endpoint.Policy, endpoint.Paused
+		e.policyNames[delivery.EndpointID] = endpoint.Policy
+		e.isPaused[delivery.EndpointID] = endpoint.Paused
 	}
 	attempts, err := e.api.Attempts(ctx, delivery.ID)
 	// Without an attempt, the publish would look abandoned if the delivery was backfilled.

@@ -28,9 +28,13 @@ func (c fakeProbes) hasRoute(ip net.IP) bool {
 // These addresses are only data: the test opens no socket.
 func TestDialErrorsAreLocalOnlyIfNoReceiverCanCauseThem(t *testing.T) {
 	const ipv4, ipv6 = "198.51.100.7", "2001:db8::7"
-	offline, ipv4Only, ipv6Only, dualStack := fakeProbes{}, fakeProbes{hasIPv4: true}, fakeProbes{hasIPv6: true}, fakeProbes{hasIPv4: true, hasIPv6: true}
+	offline := fakeProbes{}
+	ipv4Only := fakeProbes{hasIPv4: true}
+	ipv6Only := fakeProbes{hasIPv6: true}
+	dualStack := fakeProbes{hasIPv4: true, hasIPv6: true}
 	type errnos = []syscall.Errno
-	unreachable, unavailable := errnos{syscall.ENETUNREACH, 10051}, errnos{syscall.EADDRNOTAVAIL, 10049}
+	unreachable := errnos{syscall.ENETUNREACH, 10051}
+	unavailable := errnos{syscall.EADDRNOTAVAIL, 10049}
 	for name, c := range map[string]struct {
 		errnos   errnos
 		ip       string

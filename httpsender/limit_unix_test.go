@@ -62,7 +62,8 @@ func startUDPResolver(t *testing.T) (address string) {
 			if message.Unpack(buffer[:length]) != nil || !strings.HasPrefix(message.Questions[0].Name.String(), "receiver") {
 				continue
 			}
-			message.Response, message.Authoritative = true, true
+			message.Response = true
+			message.Authoritative = true
 			if question := message.Questions[0]; question.Type == dnsmessage.TypeA {
 				header := dnsmessage.ResourceHeader{Name: question.Name, Class: question.Class}
 				message.Answers = []dnsmessage.Resource{{Header: header, Body: &dnsmessage.AResource{A: [4]byte{127, 0, 0, 1}}}}
@@ -80,7 +81,8 @@ func TestTheApplicationKeepsHalfOfItsDescriptors(t *testing.T) {
 		return
 	}
 	http2Server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { w.WriteHeader(200 + r.ProtoMajor) }))
-	http2Server.EnableHTTP2, http2Server.Config.ErrorLog = true, log.New(io.Discard, "", 0)
+	http2Server.EnableHTTP2 = true
+	http2Server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	http2Server.StartTLS()
 	t.Cleanup(http2Server.Close)
 	stalledURL := startTCPServer(t, func(conn *net.TCPConn) { _, _ = io.Copy(io.Discard, conn); _ = conn.Close() })
@@ -110,7 +112,8 @@ func TestTheApplicationKeepsHalfOfItsDescriptors(t *testing.T) {
 				input.URLs = append(input.URLs, c.newURL(t, index))
 			}
 			child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestTheApplicationKeepsHalfOfItsDescriptors$")
-			child.Env, child.Stdin = append(os.Environ(), childVariable+"=1"), bytes.NewReader(Must(json.Marshal(input)))
+			child.Env = append(os.Environ(), childVariable+"=1")
+			child.Stdin = bytes.NewReader(Must(json.Marshal(input)))
 			if output, err := child.CombinedOutput(); err != nil {
 				t.Fatalf("the child process failed: %v\n%s", err, output)
 			}

@@ -57,7 +57,8 @@ func checkSurvivesOutage(ctx context.Context, p hookretry.Policy, e policyfile.E
 	var covers string
 	limitByDisable := func(limit time.Duration, cause string) {
 		if float64(limit) < low.value {
-			low, covers = measurement{value: float64(limit)}, "after that, a busy endpoint is disabled by "+cause
+			low = measurement{value: float64(limit)}
+			covers = "after that, a busy endpoint is disabled by " + cause
 		}
 	}
 	if p.DisableAfterFailing > 0 {

@@ -72,13 +72,16 @@ func New(cfg Config) (*World, error) {
 	if cfg.Start.IsZero() {
 		cfg.Start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	}
-	cfg.Start, cfg.MaxTimeline = cfg.Start.Truncate(time.Microsecond), cmp.Or(cfg.MaxTimeline, 10_000)
+	cfg.Start = cfg.Start.Truncate(time.Microsecond)
+	cfg.MaxTimeline = cmp.Or(cfg.MaxTimeline, 10_000)
 	w := &World{
 		cfg: cfg, clock: fakeclock.New(cfg.Start), receivers: map[string]*receiverState{}, recorder: newRecorder(),
 	}
 	engine := cfg.Engine
 	engine.Rand = rand.NewChaCha8([32]byte(binary.LittleEndian.AppendUint64(make([]byte, 24), cfg.Seed)))
-	engine.Store, engine.Clock, engine.Observer = simulationStore, w.clock, w.wrapObserver(engine.Observer)
+	engine.Store = simulationStore
+	engine.Clock = w.clock
+	engine.Observer = w.wrapObserver(engine.Observer)
 	engine.Sender, err = w.newSender()
 	if err != nil {
 		return nil, err

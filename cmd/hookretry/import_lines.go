@@ -53,7 +53,8 @@ func (r *lineReader) rejectContradiction(name string, line []byte) error {
 	if err != nil {
 		return err
 	}
-	key, content := computeDigest([]byte(name)), computeDigest(canonical)
+	key := computeDigest([]byte(name))
+	content := computeDigest(canonical)
 	first, isRepeat := r.firstLines[key]
 	if !isRepeat {
 		r.firstLines[key] = firstLine{r.lineNumber, content}
@@ -110,7 +111,9 @@ func (i importer[Record]) readChunk(r *lineReader) (records []Record, lineNumber
 		if err != nil {
 			return nil, nil, r.newLineError(r.lineNumber, err)
 		}
-		records, lineNumbers, byteCount = append(records, record), append(lineNumbers, r.lineNumber), byteCount+len(line)
+		records = append(records, record)
+		lineNumbers = append(lineNumbers, r.lineNumber)
+		byteCount = byteCount + len(line)
 	}
 	err = r.scanner.Err()
 	if errors.Is(err, bufio.ErrTooLong) {

@@ -17,7 +17,7 @@ type pollSchedule struct {
 	// earliestAt bounds the store's time in recent polls.
 	earliestAt       time.Time
 	followUpInterval time.Duration
-	// lastUntil is the end of the previous poll's range, on the engine's clock. The other times are real.
+	// lastUntil is the end of the previous recent poll's range, on the engine's clock. The other times are real.
 	lastUntil time.Time
 }
 
@@ -48,16 +48,16 @@ func (s *pollSchedule) computeDelay(now time.Time, isNeeded bool) time.Duration 
 
 // beginPoll returns the timer of the poll that is due, and the start of its range.
 func (s *pollSchedule) beginPoll(now, engineNow time.Time) (timer *pollTimer, from time.Time) {
-	s.recent.dueAt = now.Add(scheduler.PollInterval)
-	if s.followUpInterval > 0 && s.followUpInterval < scheduler.PollInterval {
-		s.recent.dueAt = now.Add(s.followUpInterval)
-		s.followUpInterval += s.followUpInterval / 2
-	}
 	if s.complete.computeDelay(now) <= 0 {
 		s.complete.isRunning = true
 		return &s.complete, time.Time{}
 	}
 	s.recent.isRunning = true
+	s.recent.dueAt = now.Add(scheduler.PollInterval)
+	if s.followUpInterval > 0 && s.followUpInterval < scheduler.PollInterval {
+		s.recent.dueAt = now.Add(s.followUpInterval)
+		s.followUpInterval = s.followUpInterval * scheduler.FollowUpPercent / 100
+	}
 	return &s.recent, microtime.PickEarliest(s.lastUntil, engineNow).Add(-scheduler.PollInterval)
 }
 
@@ -66,13 +66,13 @@ func (s *pollSchedule) endPoll(timer *pollTimer, startedAt time.Time, p *poll) {
 	timer.isRunning = false
 	// A pause of the process, or a wait for a connection, is no measure of the poll's cost.
 	restTime := scheduler.IdleFactor * min(now.Sub(startedAt), scheduler.PollInterval)
-	s.earliestAt = now.Add(min(restTime, scheduler.MaxPollRest))
-	if p.err != nil {
-		return
-	}
-	s.lastUntil = p.query.Until
-	if timer == &s.complete {
+	switch {
+	case p.err != nil:
+	case timer == &s.complete:
 		timer.dueAt = microtime.PickLatest(startedAt.Add(scheduler.PollInterval), now.Add(restTime))
+	default:
+		s.earliestAt = now.Add(min(restTime, scheduler.MaxPollRest))
+		s.lastUntil = p.query.Until
 	}
 }
 

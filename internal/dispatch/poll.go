@@ -34,7 +34,6 @@ func (d *dispatcher) planPoll(from time.Time) *poll {
 		p.query.From = time.Time{}
 		p.query.Until = skewedUntil
 	}
-	d.nextWakeAt = time.Time{}
 	return p
 }
 
@@ -62,6 +61,7 @@ func (d *dispatcher) finishPoll(p *poll) error {
 
 // pollAll makes a complete poll in the caller's goroutine.
 func (d *dispatcher) pollAll(ctx context.Context) error {
+	d.nextWakeAt = time.Time{}
 	p := d.planPoll(time.Time{})
 	d.service.runPoll(ctx, p)
 	return d.finishPoll(p)

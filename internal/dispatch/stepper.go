@@ -56,7 +56,7 @@ func (s *Stepper) FindPlan(ctx context.Context) (*Plan, error) {
 	}
 	if !d.scheduler.NeedsPoll() {
 		// With nothing to do, a poll finds other engines' work and the exact next wake time. It costs as
-		// much as there are queued endpoints, and these show that no slot is free for more.
+		// much as there are queued endpoints, so it is left out while those wait for attempts in flight.
 		p := d.planNext()
 		if p != nil || d.inFlightCount > 0 && d.scheduler.QueuedCount() > 0 {
 			return p, nil

@@ -16,6 +16,7 @@ import (
 
 	"github.com/hookretry/hookretry"
 	. "github.com/hookretry/hookretry/internal/testkit"
+	"github.com/hookretry/hookretry/store"
 	"github.com/hookretry/hookretry/store/memory"
 )
 
@@ -157,7 +158,8 @@ func measureVictimThroughput(t *testing.T, noisy, victim workload) (successCount
 	maxInFlight := min(1024, 128*victim.EndpointCount, (64<<20)/victim.BodyBytes)
 	eventCount := int(23*time.Second/victim.Latency)*maxInFlight/victim.EndpointCount + 1
 	if victim.RespondedBefore { // It is responding when the noise starts.
-		victim.EventCount, eventCount = eventCount, 0
+		victim.EventCount = eventCount
+		eventCount = 0
 	}
 	runWithNoise(t, noisy, victim, time.Second, func(r *fairnessRun) {
 		r.publishEvents("victim", victim, eventCount)
@@ -236,18 +238,27 @@ func TestLightTenantAndEndpointStartWithin100MillisecondsBesideThousandsOfSlowOn
 
 func TestOneTimeoutDoesNotQueueAnEndpointBehindThoseThatHang(t *testing.T) {
 	noisy := workload{TenantCount: 5000, EndpointCount: 5000, EventCount: 3, Latency: hangingLatency}
-	victim := workload{EndpointCount: 1, Latency: hangingLatency, RespondedBefore: true}
-	for _, warmUp := range []time.Duration{time.Second, 3 * time.Minute} {
-		runWithNoise(t, noisy, victim, warmUp, func(r *fairnessRun) {
+	victim := workload{EndpointCount: 1}
+	for _, c := range []struct {
+		warmUp, idleTime time.Duration
+		eventCount       int
+	}{{3 * time.Minute, time.Minute, 1}, {time.Second, time.Minute, 3}, {time.Second, time.Second, 20}} {
+		runWithNoise(t, noisy, victim, c.warmUp, func(r *fairnessRun) {
 			r.publishEvents("victim", victim, 1)
+			advanceTime(c.idleTime)
+			r.takeVictimResults()
+			r.setLatency("victim", hangingLatency)
+			r.publishEvents("victim", victim, c.eventCount)
 			advanceTime(time.Second)
 			r.setLatency("victim", 0)
 			advanceTime(10 * time.Second)
-			RequireEqual(t, "FailingSince is zero after the timeout", Must(r.engine.Endpoint(t.Context(), "victim0")).FailingSince.IsZero(), false)
 			r.publishEvents("victim", victim, 1)
 			advanceTime(10 * time.Second)
 			successCount, _ := r.takeVictimResults()
-			RequireEqual(t, "a delivery succeeded within a timeout", successCount > 0, true)
+			endpoint := Must(r.engine.Endpoint(t.Context(), "victim0"))
+			if endpoint.LastFailureAt.IsZero() || successCount == 0 {
+				t.Errorf("%+v: the last timeout was at %v, and %d deliveries succeeded within a timeout of it", c, endpoint.LastFailureAt, successCount)
+			}
 		})
 	}
 }
@@ -265,12 +276,27 @@ func TestPublishOfAnotherProcessIsFoundBeside105000DueEndpoints(t *testing.T) {
 			Must(f.Publish(f.Context(), hookretry.Event{Tenant: "noisy", Type: fmt.Sprint(i)}))
 		}
 		f.CreateEndpoint("victim")
+		advanceTime(time.Second)
+		f.Reconfigure(func(c *hookretry.Config) { c.Store = slowPollStore{c.Store} })
 		defer f.startRun(f.NewSecondEngine())()
-		advanceTime(400 * time.Millisecond)
-		id := f.PublishEvent()
-		advanceTime(250 * time.Millisecond)
-		f.AssertDelivery(id, ExpectedDelivery{Status: Succeeded, Attempts: 1})
+		for range 10 {
+			advanceTime(130 * time.Millisecond)
+			id := f.PublishEvent()
+			advanceTime(250 * time.Millisecond)
+			f.AssertDelivery(id, ExpectedDelivery{Status: Succeeded, Attempts: 1})
+		}
 	})
+}
+
+// slowPollStore takes as long as a database to list 100,000 wake times.
+type slowPollStore struct{ store.Store }
+
+func (s slowPollStore) ListWakeups(ctx context.Context, query store.WakeupQuery) ([]store.Wakeup, time.Time, error) {
+	due, next, err := s.Store.ListWakeups(ctx, query)
+	if query.From.IsZero() {
+		time.Sleep(400 * time.Millisecond)
+	}
+	return due, next, err
 }
 
 func TestAnotherTenantKeepsHalfOfItsThroughput(t *testing.T) {
@@ -280,7 +306,10 @@ func TestAnotherTenantKeepsHalfOfItsThroughput(t *testing.T) {
 			EndpointCount: rapid.SampledFrom([]int{1, 20, 300}).Draw(rt, "victim endpoints"), Latency: time.Second,
 			BodyBytes: rapid.SampledFrom([]int{100, 256 << 10}).Draw(rt, "victim body bytes"),
 		}
-		if alone, shared := measureVictimThroughput(t, workload{}, victim), measureVictimThroughput(t, noisy, victim); alone == 0 || 2*shared < alone {
+		alone := measureVictimThroughput(t, workload{}, victim)
+		shared := measureVictimThroughput(t, noisy, victim)
+		const successesOfOneAttempt = 10 // An odd number of attempts in flight has no exact half.
+		if alone == 0 || shared+successesOfOneAttempt < alone/2 {
 			rt.Errorf("the victim had %d successes beside the noisy tenant, and %d alone", shared, alone)
 		}
 	})
@@ -288,7 +317,8 @@ func TestAnotherTenantKeepsHalfOfItsThroughput(t *testing.T) {
 
 func TestRespondingEndpointsKeepHalfOfTheirThroughput(t *testing.T) {
 	victim := workload{EndpointCount: 20, Latency: time.Second, BodyBytes: 100, RespondedBefore: true}
-	alone, count := measureVictimThroughput(t, workload{}, victim), 3000**loadScale
+	alone := measureVictimThroughput(t, workload{}, victim)
+	count := 3000 * *loadScale
 	for name, noisy := range map[string]workload{
 		"new endpoints of the same tenant":        {EndpointCount: count, EventCount: 3},
 		"responsive endpoints of the same tenant": {EndpointCount: count, EventCount: 3, RespondedBefore: true},
@@ -349,7 +379,9 @@ func TestAnotherTenantKeepsHalfOfItsTurnsInTheStore(t *testing.T) {
 		})
 		return successCount
 	}
-	if alone, shared := countSuccesses(0), countSuccesses(3000**loadScale); alone == 0 || 2*shared < alone {
+	alone := countSuccesses(0)
+	shared := countSuccesses(3000 * *loadScale)
+	if alone == 0 || 2*shared < alone {
 		t.Errorf("the victim had %d successes beside the noisy tenant, and %d alone", shared, alone)
 	} else {
 		t.Logf("%d successes beside the noisy tenant, and %d alone", shared, alone)

@@ -82,10 +82,12 @@ func (h *faultHistory) drawPolicy() hookretry.Policy {
 	if h.rand.IntN(2) == 0 {
 		return p
 	}
-	p.FullJitter, p.StreakCountsAttempts = h.rand.IntN(3) == 0, h.rand.IntN(3) == 0
+	p.FullJitter = h.rand.IntN(3) == 0
+	p.StreakCountsAttempts = h.rand.IntN(3) == 0
 	p.MaxAge = []time.Duration{0, 30 * time.Second, 90 * time.Second}[h.rand.IntN(3)]
 	if h.rand.IntN(3) == 0 {
-		p.NoRetryOn, p.RetryOn = []hookretry.StatusRange{{Min: 400, Max: 599}}, []hookretry.StatusRange{{Min: 500, Max: 500}}
+		p.NoRetryOn = []hookretry.StatusRange{{Min: 400, Max: 599}}
+		p.RetryOn = []hookretry.StatusRange{{Min: 500, Max: 500}}
 	}
 	if h.rand.IntN(3) == 0 {
 		p.DisableAfterFailing = time.Minute
@@ -104,7 +106,7 @@ func (n *node) restart() {
 	n.committed = nil
 	n.engine = Must(hookretry.New(hookretry.Config{
 		Store: storetest.Faulty{Store: n.history.store, Around: n.injectFault}, Sender: hookretry.SenderFunc(n.sendRequest),
-		Clock: n.clock, Policy: n.policy, Concurrency: 1 + n.history.rand.IntN(6),
+		Clock: n.clock, Policy: n.policy, Concurrency: []int{1, 2, 3, 4, 6, 8, 12}[n.history.rand.IntN(7)],
 		Rand: rand.NewChaCha8([32]byte(fmt.Appendf(nil, "%32d", n.history.rand.Uint64()))), Logger: slog.New(slog.DiscardHandler),
 		OnAudit: func(_ context.Context, a hookretry.AuditEntry) error {
 			if n.history.faultsEnabled && n.history.rand.IntN(3) == 0 {
@@ -118,7 +120,8 @@ func (n *node) restart() {
 }
 
 func (n *node) injectFault(_ context.Context, method string, call func() error) error {
-	n.history.store.now, n.history.store.policy = n.clock.Now(), n.policy
+	n.history.store.now = n.clock.Now()
+	n.history.store.policy = n.policy
 	if !n.history.faultsEnabled || method == "CompareAndSwapHookState" || n.history.rand.IntN(8) > 0 { // The engine retries that method on the real clock.
 		return call()
 	}
@@ -336,7 +339,8 @@ func (h *faultHistory) runUntilIdle() {
 }
 
 func (h *faultHistory) checkFinalState() {
-	engine, ctx := h.nodes[0].engine, h.t.Context()
+	engine := h.nodes[0].engine
+	ctx := h.t.Context()
 	RequireEqual(h.t, "final Stats", Must(engine.Stats(ctx)), hookretry.Stats{})
 	stored := map[string]bool{}
 	for _, d := range CollectItems(engine.Deliveries(ctx, hookretry.DeliveryFilter{})) {

@@ -16,7 +16,8 @@ func TestSlowRequestsAreSentOnceWithinMaxInFlight(t *testing.T) {
 		f.Reconfigure(func(c *hookretry.Config) { c.Concurrency, c.Lease = 4, 10*time.Second+1 })
 		Must(f.AddEndpoint(f.Context(), hookretry.EndpointConfig{URL: "https://example.com", MaxInFlight: 7}))
 		f.SetSender(respondAfter(9*time.Second, 200))
-		ids, maxInFlight := f.PublishEvents(100, "t"), 0
+		ids := f.PublishEvents(100, "t")
+		maxInFlight := 0
 		for range 3 {
 			defer f.startRun(f.NewSecondEngine())()
 		}

@@ -67,18 +67,27 @@ func TestAppendOfOneEventTakesOneRoundTrip(t *testing.T) {
 
 func TestBatchAppendStoresAllOrNothingAtEachSize(t *testing.T) {
 	runWithEachOutbox(t, func(t *testing.T, _ *pgtest.Proxy, outbox store.Outbox, endpoint store.EndpointKey) {
-		ctx, versions := t.Context(), lookUpVersions(t, outbox)
+		ctx := t.Context()
+		versions := lookUpVersions(t, outbox)
 		RequireNoError(t, errors.Join(appendEvent(t, outbox, 1, "id"), appendEvent(t, outbox, 2, formatGeneratedID(2))))
 		var lastSeq int64
 		for i, size := range []struct{ eventCount, bodyBytes int }{{3, 0}, {600, 10}, {4, 600_000}} {
 			first := 1000 * (i + 1)
-			batch, names := newPublications(first, size.eventCount, endpoint), []store.Name{}
+			batch := newPublications(first, size.eventCount, endpoint)
+			names := []store.Name{}
 			for j := range batch {
-				event, delivery := &batch[j].Event, &batch[j].Deliveries[0]
-				event.Body, event.Attributes, event.Missed = bytes.Repeat([]byte{byte(j)}, size.bodyBytes), `{"a\"}`, []store.EndpointKey{7}
-				delivery.BodyBytes, delivery.State.Step, delivery.State.Attempts = size.bodyBytes, j%3, j%2
+				event := &batch[j].Event
+				delivery := &batch[j].Deliveries[0]
+				event.Body = bytes.Repeat([]byte{byte(j)}, size.bodyBytes)
+				event.Attributes = `{"a\"}`
+				event.Missed = []store.EndpointKey{7}
+				delivery.BodyBytes = size.bodyBytes
+				delivery.State.Step = j % 3
+				delivery.State.Attempts = j % 2
 				if j%2 == 1 {
-					delivery.ImportedID, delivery.LastAttemptAt, delivery.LastStatusCode = "NULL", getBaseTime(), 500
+					delivery.ImportedID = "NULL"
+					delivery.LastAttemptAt = getBaseTime()
+					delivery.LastStatusCode = 500
 				}
 				names = append(names, store.Name{ID: event.ID})
 			}
@@ -94,8 +103,12 @@ func TestBatchAppendStoresAllOrNothingAtEachSize(t *testing.T) {
 				seq := found.Events[j].Seq
 				RequireEqual(t, "seq increases", seq > lastSeq, true)
 				RequireEqual(t, "the body is intact", bytes.Equal(found.Events[j].Body, expected.Event.Body), true)
-				lastSeq, expected.Event.Seq, expected.Deliveries[0].Seq = seq, seq, seq
-				expected.Event.Body, found.Events[j].Body, expected.Event.BodyBytes = nil, nil, size.bodyBytes
+				lastSeq = seq
+				expected.Event.Seq = seq
+				expected.Deliveries[0].Seq = seq
+				expected.Event.Body = nil
+				found.Events[j].Body = nil
+				expected.Event.BodyBytes = size.bodyBytes
 				RequireEqual(t, "the event", found.Events[j], expected.Event)
 				RequireEqual(t, "the delivery", found.Deliveries[j].Delivery, expected.Deliveries[0])
 			}
@@ -105,7 +118,8 @@ func TestBatchAppendStoresAllOrNothingAtEachSize(t *testing.T) {
 
 func TestLargeBatchAllocatesLessThanItsBodies(t *testing.T) {
 	s := openStore(t, postgres.Config{URL: server.Schema(t)})
-	batch, body := newPublications(1, 40, addEndpoint(t, s, "a")), make([]byte, 1<<20)
+	batch := newPublications(1, 40, addEndpoint(t, s, "a"))
+	body := make([]byte, 1<<20)
 	for i := range batch {
 		batch[i].Event.Body = body
 	}
@@ -167,7 +181,8 @@ func TestDeadlockInApplicationTransactionIsTheDriversError(t *testing.T) {
 				t.Parallel()
 				url := server.Schema(t)
 				s := openStore(t, postgres.Config{URL: url})
-				transactions, results := []applicationTx{begin(t, s, url, "READ COMMITTED"), begin(t, s, url, "READ COMMITTED")}, make(chan error)
+				transactions := []applicationTx{begin(t, s, url, "READ COMMITTED"), begin(t, s, url, "READ COMMITTED")}
+				results := make(chan error)
 				for i, tx := range transactions {
 					RequireNoError(t, appendEvent(t, tx.outbox, i, fmt.Sprint(i)))
 				}
@@ -203,14 +218,17 @@ func TestIDHeldByOpenTransactionIsErrLocked(t *testing.T) {
 }
 
 func TestGeneratedIDHeldByOpenTransactionIsStoredOnce(t *testing.T) {
-	url, name := server.Schema(t), rand.Text()
-	s, pool := openStore(t, postgres.Config{URL: url}), newPool(t, url)
+	url := server.Schema(t)
+	name := rand.Text()
+	s := openStore(t, postgres.Config{URL: url})
+	pool := newPool(t, url)
 	eventCount := 0
 	for kind, begin := range listTransactionKinds() {
 		for _, otherCount := range []int{0, 1, 600} {
 			for _, commits := range []bool{true, false} {
 				first := 1000 * (eventCount + 1)
-				holder, repeater := begin(t, s, url, "READ COMMITTED"), begin(t, s, url+"&application_name="+name, "READ COMMITTED")
+				holder := begin(t, s, url, "READ COMMITTED")
+				repeater := begin(t, s, url+"&application_name="+name, "READ COMMITTED")
 				RequireNoError(t, appendEvent(t, holder.outbox, first, formatGeneratedID(first)))
 				batch := append(newPublications(first+2, otherCount), newPublication(first+1, formatGeneratedID(first)))
 				requireErrorIs(t, "on the pool", s.Append(t.Context(), batch, nil), store.ErrLocked)
@@ -239,7 +257,8 @@ func TestIDThatCommittedAfterTheSnapshotIsASerializationFailure(t *testing.T) {
 	for kind, begin := range listTransactionKinds() {
 		for _, isolationLevel := range []string{"REPEATABLE READ", "SERIALIZABLE"} {
 			for _, id := range []string{kind + isolationLevel, ""} {
-				single, batch := begin(t, s, url, isolationLevel), begin(t, s, url, isolationLevel)
+				single := begin(t, s, url, isolationLevel)
+				batch := begin(t, s, url, isolationLevel)
 				RequireNoError(t, errors.Join(single.exec("SELECT 1"), batch.exec("SELECT 1")))
 				repeated := hookretry.Event{ID: Must(engine.Publish(t.Context(), hookretry.Event{ID: id, Type: "t"})).EventID, Type: "t"}
 				_, singleErr := engine.WithTx(single.outbox).Publish(t.Context(), repeated)
@@ -258,7 +277,8 @@ func TestIDThatCommittedAfterTheSnapshotIsASerializationFailure(t *testing.T) {
 // The transactions hold every connection of the store's pool.
 func TestSerializablePublishersThatRepeatStoredIDsAllCommit(t *testing.T) {
 	const transactionCount = 4
-	ctx, pool := t.Context(), newPool(t, server.Schema(t)+fmt.Sprint("&pool_max_conns=", transactionCount))
+	ctx := t.Context()
+	pool := newPool(t, server.Schema(t)+fmt.Sprint("&pool_max_conns=", transactionCount))
 	s := openStore(t, postgres.Config{Pool: pool})
 	engine := Must(hookretry.New(hookretry.Config{Store: s}))
 	Must(engine.AddEndpoint(ctx, hookretry.EndpointConfig{URL: "https://example.com"}))

@@ -64,7 +64,8 @@ func (s *Store) migrate(ctx context.Context) error {
 		if state := getSQLState(err); state != lockNotAvailable && state != deadlockDetected {
 			return err
 		}
-		if background.Sleep(ctx, waits.NextBackOff(), nil); ctx.Err() != nil {
+		background.Sleep(ctx, waits.NextBackOff(), nil)
+		if ctx.Err() != nil {
 			return fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}

@@ -42,7 +42,8 @@ func getSchemaVersion(t *testing.T, pool *pgxpool.Pool) int {
 
 func TestMigrationWaitsForALongReaderAndBlocksNoWriter(t *testing.T) {
 	for version, table := range map[int]string{1: "hookretry_audit", 2: "hookretry_history"} {
-		ctx, name := t.Context(), rand.Text()
+		ctx := t.Context()
+		name := rand.Text()
 		url, pool := restoreSample(t, version, "")
 		reader := Must(newPool(t, url+"&application_name=backup").Begin(ctx))
 		defer func() { _ = reader.Rollback(ctx) }()
@@ -50,7 +51,8 @@ func TestMigrationWaitsForALongReaderAndBlocksNoWriter(t *testing.T) {
 
 		canceledCtx, cancel := context.WithCancel(ctx)
 		canceledName := rand.Text()
-		canceled, result := startOpen(canceledCtx, url+"&application_name="+canceledName), startOpen(ctx, url+"&application_name="+name)
+		canceled := startOpen(canceledCtx, url+"&application_name="+canceledName)
+		result := startOpen(ctx, url+"&application_name="+name)
 		waitUntilPollingForLocks(t, pool, name)
 		waitUntilPollingForLocks(t, pool, canceledName)
 		for range 50 {
@@ -73,7 +75,8 @@ func holdMigrationLock(t *testing.T, pool *pgxpool.Pool) (release func() error) 
 }
 
 func TestMigrationReleasesItsLocksIfAReaderStartsFirst(t *testing.T) {
-	ctx, name := t.Context(), rand.Text()
+	ctx := t.Context()
+	name := rand.Text()
 	url, pool := restoreSample(t, 2, "")
 	release := holdMigrationLock(t, pool)
 	result := startOpen(ctx, url+"&application_name="+name)
@@ -96,7 +99,8 @@ func TestReplicasMigrateUnderTheTimeoutsOfTheirRole(t *testing.T) {
 		url += fmt.Sprint("&transaction_timeout=", timeout.Milliseconds())
 	}
 	release := holdMigrationLock(t, pool)
-	first, second := startOpen(t.Context(), url), startOpen(t.Context(), url)
+	first := startOpen(t.Context(), url)
+	second := startOpen(t.Context(), url)
 	waitUntil(t, pool, "("+countLockWaiters+" AND clock_timestamp() - query_start > $2::bigint * interval '1 ms') = 2", name, timeout.Milliseconds()+100)
 	RequireNoError(t, errors.Join(release(), <-first, <-second))
 }
@@ -125,7 +129,8 @@ func TestMigrationKeepsWhatTheApplicationAttached(t *testing.T) {
 		(SELECT reloptions FROM pg_class WHERE oid = 'hookretry_delivery_status'::regclass))`
 	const listRowVersions = `SELECT array_agg(v ORDER BY v) FROM (SELECT ctid || '' || xmin FROM hookretry_events UNION ALL
 		SELECT ctid || '' || xmin FROM hookretry_queue UNION ALL SELECT ctid || '' || xmin FROM hookretry_history) r(v)`
-	expected, expectedRows := queryValue[string](t, pool, describe), queryValue[[]string](t, pool, listRowVersions)
+	expected := queryValue[string](t, pool, describe)
+	expectedRows := queryValue[[]string](t, pool, listRowVersions)
 	openStore(t, postgres.Config{URL: url})
 	RequireEqual(t, "the application's objects", queryValue[string](t, pool, describe), expected)
 	RequireEqual(t, "row versions", queryValue[[]string](t, pool, listRowVersions), expectedRows)
@@ -145,7 +150,8 @@ func TestMigrationNamesATriggerThatANewColumnWouldBreak(t *testing.T) {
 
 func TestMigrationQueuesBehindAVacuumAndBlocksNoWriter(t *testing.T) {
 	for version, table := range map[int]string{1: "hookretry_deliveries", 2: "hookretry_history"} {
-		ctx, name := t.Context(), rand.Text()
+		ctx := t.Context()
+		name := rand.Text()
 		url, pool := restoreSample(t, version, "")
 		vacuum := Must(pool.Begin(ctx))
 		defer func() { _ = vacuum.Rollback(ctx) }()

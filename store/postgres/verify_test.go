@@ -14,7 +14,8 @@ import (
 )
 
 func TestOpenNamesMissingGrantsAndWorksWithDocumentedOnes(t *testing.T) {
-	url, ctx := server.Schema(t), t.Context()
+	url := server.Schema(t)
+	ctx := t.Context()
 	role := createRole(t, url)
 	pool := newPool(t, url)
 	openStore(t, postgres.Config{Pool: pool})
@@ -76,8 +77,10 @@ func TestSequenceBehindItsTableIsNamedAndIsNotErrConflict(t *testing.T) {
 }
 
 func TestRowSecurityIsRefusedUnlessItHidesNothing(t *testing.T) {
-	url, ctx := server.Schema(t), t.Context()
-	role, pool := createRole(t, url), newPool(t, url)
+	url := server.Schema(t)
+	ctx := t.Context()
+	role := createRole(t, url)
+	pool := newPool(t, url)
 	owner := openStore(t, postgres.Config{Pool: pool})
 	endpoint := addEndpoint(t, owner, "a")
 	Must(pool.Exec(ctx, fmt.Sprintf(`GRANT USAGE ON SCHEMA %s TO %s; GRANT ALL ON ALL TABLES IN SCHEMA %[1]s TO %[2]s; GRANT ALL ON ALL SEQUENCES IN SCHEMA %[1]s TO %[2]s`,
@@ -119,7 +122,8 @@ func TestRowSecurityIsRefusedUnlessItHidesNothing(t *testing.T) {
 
 	for i, policies := range [][]string{{"USING (true)"}, {"TO " + role + " USING (true) WITH CHECK (true)", "USING (false)"}} {
 		setPolicies(policies...)
-		s, first := openStore(t, cfg), 1000*i
+		s := openStore(t, cfg)
+		first := 1000 * i
 		RequireNoError(t, s.Append(ctx, newPublications(first, 600, endpoint), lookUpVersions(t, s)))
 		requireErrorIs(t, "a large batch with a duplicate", s.Append(ctx, newPublications(first+599, 600, endpoint), nil), store.ErrConflict)
 		requireErrorIs(t, "a generated id", appendEvent(t, s, first+999, formatGeneratedID(first)), store.ErrConflict)

@@ -88,7 +88,8 @@ func (s *Store) Update(ctx context.Context, selection store.Selection, decide fu
 }
 
 func (c *session) readEndpoints(keys []store.EndpointKey) ([]store.Endpoint, error) {
-	args, endpoints := make([]any, len(keys)), make([]store.Endpoint, 0, len(keys))
+	args := make([]any, len(keys))
+	endpoints := make([]store.Endpoint, 0, len(keys))
 	for i, key := range keys {
 		args[i] = int64(key)
 	}

@@ -8,7 +8,9 @@ import (
 )
 
 func testSelection(f *fixture) {
-	a, b, c := f.addEndpoint(tenant, "a"), f.addEndpoint(otherTenant, "b"), f.addEndpoint(tenant, "c")
+	a := f.addEndpoint(tenant, "a")
+	b := f.addEndpoint(otherTenant, "b")
+	c := f.addEndpoint(tenant, "c")
 	assertLocked := func(selection store.Selection, expected ...store.EndpointKey) {
 		requireNoError(f.tryUpdate(selection, func(_ store.Tx, locked []store.Endpoint) {
 			assertSameElements("locked endpoints", convertEach(locked, func(row store.Endpoint) store.EndpointKey { return row.Key }), expected...)
@@ -22,9 +24,13 @@ func testSelection(f *fixture) {
 }
 
 func testUpdateIsAtomic(f *fixture) {
-	a, b, deleted := f.addEndpoint(tenant, "a"), f.addEndpoint(tenant, "b"), f.addEndpoint(tenant, "deleted")
+	a := f.addEndpoint(tenant, "a")
+	b := f.addEndpoint(tenant, "b")
+	deleted := f.addEndpoint(tenant, "deleted")
 	_, deliveries := f.publish(f.newPublication(tenant, newTime(1), a, deleted), f.newPublication(tenant, newTime(1), a))
-	pending, purged, finished := deliveries[0], deliveries[1], deliveries[2]
+	pending := deliveries[0]
+	purged := deliveries[1]
+	finished := deliveries[2]
 	f.finishDeliveries(1, finished)
 	f.deleteEndpoint(deleted)
 	f.changeEndpoint(a, func(row *store.Endpoint) { row.WakeAt = newTime(1) })
@@ -33,7 +39,8 @@ func testUpdateIsAtomic(f *fixture) {
 	before := f.takeSnapshot()
 	writeEverything := func(tx store.Tx, locked []store.Endpoint) error {
 		for i := range locked {
-			locked[i].State.Epoch, locked[i].WakeAt = 1, newTime(9)
+			locked[i].State.Epoch = 1
+			locked[i].WakeAt = newTime(9)
 		}
 		return catchFailure(func() {
 			requireNoError(tx.Write(store.Changes{
@@ -64,10 +71,14 @@ func testUpdateIsAtomic(f *fixture) {
 }
 
 func testTxReadsOwnWrites(f *fixture) {
-	key, other := f.addEndpoint(tenant, "a"), f.addEndpoint(tenant, "b")
+	key := f.addEndpoint(tenant, "a")
+	other := f.addEndpoint(tenant, "b")
 	_, deliveries := f.publish(f.newPublication(tenant, newTime(1), key), f.newPublication(tenant, newTime(2), key), f.newPublication(tenant, newTime(3), other))
-	finished, postponed, added := withFinalStatus(deliveries[0], store.StatusFailed), deliveries[1], deliveries[2]
-	postponed.State.Due, added.Key.Endpoint = newTime(4), key
+	finished := withFinalStatus(deliveries[0], store.StatusFailed)
+	postponed := deliveries[1]
+	added := deliveries[2]
+	postponed.State.Due = newTime(4)
+	added.Key.Endpoint = key
 	f.updateEndpoint(key, func(tx store.Tx, _ store.Endpoint) {
 		requireNoError(tx.Write(store.Changes{Deliveries: []store.Delivery{finished, postponed}, Added: []store.Delivery{added}}))
 		assertEqual("the queue", readQueue(tx, newQueueRead(key)), []store.Delivery{added, postponed})
@@ -80,7 +91,9 @@ func testTxReadsOwnWrites(f *fixture) {
 }
 
 func testQueueOrder(f *fixture) {
-	key, other, empty := f.addEndpoint(tenant, "a"), f.addEndpoint(tenant, "b"), f.addEndpoint(tenant, "c")
+	key := f.addEndpoint(tenant, "a")
+	other := f.addEndpoint(tenant, "b")
+	empty := f.addEndpoint(tenant, "c")
 	publications := convertEach([]int{9, 8, 3, 3, 3, -1}, func(due int) store.Publication { return f.newPublication(tenant, newTime(due), key) })
 	slices.Reverse(publications) // Among equal due times, Seq ascends while the keys descend.
 	_, queue := f.publish(publications...)
@@ -93,7 +106,8 @@ func testQueueOrder(f *fixture) {
 			[][]store.Delivery{{othersDelivery}, nil, queue})
 		read := newQueueRead(key)
 		for i := range queue {
-			read.From, read.Limit = getPosition(i), 2
+			read.From = getPosition(i)
+			read.Limit = 2
 			assertEqual("two deliveries from a position", readQueue(tx, read), queue[i:min(i+2, len(queue))])
 		}
 		read.From = store.QueuePosition{Due: newTime(3), Seq: queue[5].Seq}
@@ -154,7 +168,8 @@ func testReopened(f *fixture) {
 }
 
 func testWakeTimes(f *fixture) {
-	key, other := f.addEndpoint(tenant, "a"), f.addEndpoint(tenant, "b")
+	key := f.addEndpoint(tenant, "a")
+	other := f.addEndpoint(tenant, "b")
 	f.publishDelivery(other, newTime(99))
 	othersWakeup := store.Wakeup{Endpoint: other, At: newTime(99), Tenant: tenant}
 	assertWakeTime := func(label string, seconds int) {
@@ -227,8 +242,10 @@ func testHookState(f *fixture) {
 		return requireValue(f.store.CompareAndSwapHookState(f.ctx, key, old, next))
 	}
 	assertNext()
-	accepted, last := newAuditEntry(1, tenant, "a", time.Time{}), newAuditEntry(2, tenant, "a", newTime(6))
-	first, second := newAuditEntry(3, tenant, "a", newTime(0)), newAuditEntry(4, otherTenant, "b", newTime(0))
+	accepted := newAuditEntry(1, tenant, "a", time.Time{})
+	last := newAuditEntry(2, tenant, "a", newTime(6))
+	first := newAuditEntry(3, tenant, "a", newTime(0))
+	second := newAuditEntry(4, otherTenant, "b", newTime(0))
 	f.writeChanges(store.Changes{Audit: []store.Audit{second, last, first, accepted}}, f.addEndpoint(tenant, "a"))
 	assertNext(first)
 	leased := store.HookState{Due: newTime(9), AttemptCount: 1}

@@ -155,7 +155,7 @@ func (s *Scheduler) nominateContinuation(e *endpoint) {
 }
 
 func (r *reserve) nominate(c candidate) {
-	if r.size > 0 {
+	if r.size > 0 && len(r.nominees) < MaxNotifications {
 		r.nominees = append(r.nominees, c)
 	}
 }
@@ -198,7 +198,7 @@ func (s *Scheduler) isBelowEqualShare(c *candidate) bool {
 	if c.isArrival {
 		return c.getAccount().computeUsage() <= share+usagePeriod
 	}
-	return c.getAccount().computeUsage() < share/2
+	return c.getAccount().computeUsage() < share/continuationDivisor
 }
 
 // allocateReserve is rule 4. It serves the candidates of r in the order of their nomination.
@@ -218,14 +218,20 @@ func (s *Scheduler) allocateReserve(step *Step, r *reserve) {
 
 // serveCandidate grants c slots until it holds as many as are free. It returns false if c must wait for the next window.
 func (s *Scheduler) serveCandidate(step *Step, r *reserve, c *candidate) (isDone bool) {
-	if s.now >= c.expiresAt || c.selectEndpoint() == nil || !s.isBelowEqualShare(c) {
+	if s.now >= c.expiresAt || c.selectEndpoint() == nil {
+		return true
+	}
+	// An arrival that holds nothing gets one attempt whatever it has used, such as in a few timeouts at once.
+	isBelowShare := s.isBelowEqualShare(c)
+	isEligible := func() bool { return isBelowShare || c.isArrival && c.getAccount().heldCount == 0 }
+	if !isEligible() {
 		return true
 	}
 	if s.now >= r.windowEnd {
 		r.windowEnd = s.now + reserveWindow
-		r.minFreeCount = s.countFreeSlots(&r.pool) / 2
+		r.minFreeCount = s.countFreeSlots(&r.pool) / reserveWindowDivisor
 	}
-	for e := c.selectEndpoint(); e != nil; e = c.selectEndpoint() {
+	for e := c.selectEndpoint(); e != nil && isEligible(); e = c.selectEndpoint() {
 		freeCount := s.countFreeSlots(&r.pool)
 		if freeCount <= r.minFreeCount {
 			return false

@@ -2,13 +2,14 @@ package scheduler
 
 import "time"
 
-// state is what an endpoint is waiting for. Only planned, deferred and backingOff are entered explicitly:
+// state is what an endpoint is waiting for. These are its transitions:
 //
-//	idle <-> waiting                   as its results and its demand come and go
+//	idle <-> waiting                   update, as its results and its demand come and go
 //	idle, waiting -> planned           becomePlanned
 //	planned -> idle, waiting           finishTurn, after a commit, a skip or a first failure
 //	planned -> deferred                finishTurn, after a batch in which it had nothing more due
 //	planned -> backingOff -> planned   finishTurn after further failures, and then a step of its own
+//	backingOff -> idle, waiting        Stop, if it has no results
 //	deferred -> idle, waiting          resumeDeferred
 type state uint8
 
@@ -47,7 +48,7 @@ type endpoint struct {
 	capacity, resultCount    int
 	lastStartCount           int
 	hasBacklog, needsCleanup bool
-	// hasArrival reports due work that came when it had none, and that has not been offered to the reserves.
+	// hasArrival reports due work that came when it had none or after its first timeouts, and that has not been offered to the reserves.
 	hasArrival bool
 
 	// turnIndex is its index in the step that is being planned, plus one.
@@ -196,12 +197,15 @@ func (s *Scheduler) Release(grant Grant, ending Ending, now time.Duration) {
 		for _, a := range [...]*account{&e.account, &e.tenant.account, &s.total} {
 			a.usedTime += time.Duration(grant.slotCount) * e.lastDuration
 		}
-		switch {
-		case ending == Responded:
+		switch ending {
+		case Interrupted:
+		case Responded:
 			e.class = responsive
 			e.respondedAt = now
-		case ending == TimedOut:
+		case TimedOut:
 			e.class = max(e.class, unknown)
+			// One that was responsive gets a reserved attempt to show that it still is, even with a backlog.
+			e.hasArrival = e.hasArrival || grant.class == responsive
 		}
 		if e.state == planned && e.hasBacklog {
 			e.withheld = append(e.withheld, grant)

@@ -131,6 +131,44 @@ func TestTenantBelowItsShareStartsWithin100Milliseconds(t *testing.T) {
 	})
 }
 
+func TestFirstDeliveriesOfAnyFanOutStartWithin100Milliseconds(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := &simulation{t: t, scheduler: New(Config{SlotCount: 1024})}
+		s.addBacklogs(rapid.SampledFrom([]int{1, 2, 40, 900, 2600}).Draw(t, "tenants"))
+		s.runFor(timeout)
+		var receivers []*receiver
+		for range rapid.IntRange(1, 100).Draw(t, "fan-out") {
+			r := s.addReceiver(receiver{tenant: "light", latency: drawLatency(t, time.Millisecond), maxInFlight: 128})
+			receivers = append(receivers, r)
+			s.publishTo(r)
+		}
+		s.runFor(100 * time.Millisecond)
+		startCount := 0
+		for _, r := range receivers {
+			startCount += 1 - len(r.dueTimes)
+		}
+		if startCount < min(len(receivers), 10) {
+			t.Fatalf("%d of %d deliveries have started", startCount, len(receivers))
+		}
+	})
+}
+
+func TestTenantStopsAtHalfWhileAnotherWaits(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := &simulation{t: t, scheduler: New(Config{SlotCount: rapid.IntRange(8, 300).Draw(t, "slots")})}
+		// The first has used far more slot time, so rule 1 alone would give the second everything.
+		s.addReceiver(receiver{tenant: "first", latency: drawLatency(t, 500*time.Millisecond), maxInFlight: 1000, hasEndlessBacklog: true})
+		s.runFor(6 * timeout)
+		second := s.addReceiver(receiver{tenant: "second", latency: drawLatency(t, 500*time.Millisecond), maxInFlight: 1000, hasEndlessBacklog: true})
+		for range 30 {
+			s.runFor(time.Second)
+			if second.claimCount > s.scheduler.config.SlotCount/2+1 {
+				t.Fatalf("the second tenant holds %d slots", second.claimCount)
+			}
+		}
+	})
+}
+
 func TestEndpointBelowItsShareStartsWithin100Milliseconds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := &simulation{t: t, scheduler: New(Config{SlotCount: 1024})}

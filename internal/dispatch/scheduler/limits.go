@@ -41,9 +41,13 @@ const (
 	endpointReserveDivisor = 80
 	// minSlotsForReserves is where two reserves of one slot each take a quarter of the slots.
 	minSlotsForReserves = 8
-	// reserveWindow is how long a candidate waits for a reserve, and the period in which a reserve grants
-	// half of its free slots. It is half of the 100 ms.
-	reserveWindow = 50 * time.Millisecond
+	// reserveWindow is how long a candidate waits for a reserve, and is half of the 100 ms. In each, a reserve
+	// grants 1/reserveWindowDivisor of its free slots, which leaves the next burst as much as this one got.
+	reserveWindow        = 50 * time.Millisecond
+	reserveWindowDivisor = 2
+	// continuationDivisor is the fraction of an equal share below which a backlog may go on in a reserve.
+	// A usage doubles between two halvings, so one that is at its share is never below this.
+	continuationDivisor = 2
 	// The bodies in flight take at most 64 MiB. A reserve has space for 8 of the default maximum size.
 	reserveBodyBytes = 8 << 20
 	sharedBodyBytes  = 64<<20 - 2*reserveBodyBytes
@@ -52,7 +56,7 @@ const (
 // Steps.
 const (
 	// maxEndpointsPerPhase bounds the endpoints that a step takes for their results, and those that it takes
-	// for each pool. With maxResultsPerStep, it keeps a step near half of the 100 ms.
+	// for shared slots. With maxResultsPerStep, it keeps a step near half of the 100 ms.
 	maxEndpointsPerPhase = 100
 	maxResultsPerStep    = 500
 	// maxInFlightGrowth bounds what a step starts beyond the results that it stores. Attempts that start
@@ -84,14 +88,17 @@ const (
 // Polls.
 const (
 	// PollInterval bounds the delay of work that another process has published with no notification.
-	// Four small reads a second are negligible for an idle database.
+	// Eight small reads a second are negligible for an idle database.
 	PollInterval = 250 * time.Millisecond
-	// MinPollInterval is the first wait for a commit that was announced. It is about one local commit.
+	// MinPollInterval is the first wait for a commit that was announced, and is about one local commit. Each
+	// further wait is FollowUpPercent of the last, so that a commit is found within half of its own duration.
 	MinPollInterval = time.Millisecond
+	FollowUpPercent = 150
 	// MaxPollRest bounds the rest between two polls while work is announced, to a quarter of the 100 ms.
 	MaxPollRest = maxBatchDelay / 2
 	// MaxWakeupsPerPoll bounds the result of a poll to about 100 MiB.
 	MaxWakeupsPerPoll = 1 << 20
-	// MaxNotifications bounds the publishes that wait for a dispatcher to about 200 KiB. A poll finds the rest.
+	// MaxNotifications bounds the publishes that wait for a dispatcher, and the arrivals that wait for a
+	// reserve, to about 200 KiB. A poll finds the other publishes.
 	MaxNotifications = 4096
 )

@@ -6,11 +6,12 @@
 //
 //  1. A free slot goes to the waiting tenant that has used the least slot time lately, and then to its
 //     endpoint that has.
-//  2. While another tenant waits, a tenant holds at most half of the shared pool.
-//  3. Endpoints that keep timing out share a third of it. While a responsive endpoint waits, they and
-//     the endpoints of unknown state share two fifths.
+//  2. While another tenant contends, a tenant holds at most half of the shared pool. An endpoint contends
+//     if it waits for a slot or has a backlog in a step, unless it keeps timing out.
+//  3. Endpoints that keep timing out share a third of it, except in a Tick in which none contends. While a
+//     responsive endpoint contends, they and the endpoints of unknown state share two fifths.
 //  4. Two small reserves are for a tenant, and for an endpoint, whose work has just arrived and that is
-//     below its equal share.
+//     below its equal share. It may continue there while it is below half of that share.
 //
 // allocate.go has those rules, endpoint.go the states of an endpoint, step.go the batching and limits.go
 // the numbers. What a scheduler knows of due work is a cache of the store, which the next poll corrects.
@@ -91,7 +92,8 @@ func (a *account) computeUsage() time.Duration {
 }
 
 func (a *account) isBefore(other *account) bool {
-	usage, otherUsage := a.computeUsage(), other.computeUsage()
+	usage := a.computeUsage()
+	otherUsage := other.computeUsage()
 	return usage < otherUsage || usage == otherUsage && a.sequence < other.sequence
 }
 

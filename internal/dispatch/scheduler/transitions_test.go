@@ -156,3 +156,20 @@ func TestSchedulersShareTheSlots(t *testing.T) {
 		t.Errorf("%d slots are held, expected the 1 that is free", s.HeldSlotCount())
 	}
 }
+
+func TestSlotThatIsReleasedDuringItsEndpointsStepGoesToNoOtherUntilThatFinishes(t *testing.T) {
+	s := &script{Scheduler: New(Config{SlotCount: 2})}
+	poll(s)
+	plan(s)
+	finishWith(Outcome{Status: Committed, StartCount: 1, Capacity: 1, HasBacklog: true})(s)
+	plan(s)
+	respond(s)
+	publishToAnother(s)
+	if step := s.PlanStep(0, 0); step != nil {
+		t.Fatalf("got a step while the endpoint could not ask for its slot: %+v", step)
+	}
+	finishWith(Outcome{Status: Committed})(s)
+	if s.HeldSlotCount() != 0 {
+		t.Errorf("%d slots are held after the step, expected none", s.HeldSlotCount())
+	}
+}

@@ -45,7 +45,8 @@ func requireBoundedSteps(t *testing.T, db database, step func() (done bool)) {
 	t.Helper()
 	const maxOvershoot = 3 + 2*largeBytes/store.PruneBytesPerRow
 	for stepCount, done := 0, false; !done; stepCount++ {
-		weight, auditCount := db.sumWeight(), db.queryInteger("SELECT count(*) FROM @audit")
+		weight := db.sumWeight()
+		auditCount := db.queryInteger("SELECT count(*) FROM @audit")
 		done = step()
 		if removed := weight - db.sumWeight(); removed >= maxRows+maxOvershoot {
 			t.Fatalf("step %d removed the weight of %d rows with maxRows %d", stepCount, removed, maxRows)
@@ -74,11 +75,14 @@ func TestPruneStepsAreBoundedAndKeepEventsWithPendingDeliveries(t *testing.T) {
 		db.insertEndpoints("a", interval{151, 151}, 1)
 		db.insertDeliveries(interval{122, 122}, interval{151, 151}, pending, 0)
 		db.insertDeliveries(interval{123, 123}, interval{151, 151}, stale, 0)
-		keys, total := store.KeyRange{To: store.MaxKey(), Limit: maxRows}, store.PruneResult{}
+		keys := store.KeyRange{To: store.MaxKey(), Limit: maxRows}
+		total := store.PruneResult{}
 		requireBoundedSteps(t, db, func() bool {
 			result, err := db.store.Prune(t.Context(), newPruneQuery(keys))
 			requireNoError(t, err)
-			total.Events, total.Deliveries, total.Audit = total.Events+result.Events, total.Deliveries+result.Deliveries, total.Audit+result.Audit
+			total.Events = total.Events + result.Events
+			total.Deliveries = total.Deliveries + result.Deliveries
+			total.Audit = total.Audit + result.Audit
 			keys.From = result.Next
 			return result.Done
 		})
@@ -91,7 +95,8 @@ func TestPruneStepsAreBoundedAndKeepEventsWithPendingDeliveries(t *testing.T) {
 
 // On SQLite an Update excludes Prune altogether.
 func TestPruneOnPostgresSkipsAnEventThatIsBeingRedelivered(t *testing.T) {
-	ctx, url := t.Context(), server.Schema(t)
+	ctx := t.Context()
+	url := server.Schema(t)
 	db := openPostgres(t, url)
 	other, err := postgres.Open(ctx, url)
 	requireNoError(t, err)
@@ -134,7 +139,8 @@ func TestRemovalCostIsFlatBesideOtherRows(t *testing.T) {
 	runOnEachDatabase(t, func(t *testing.T, db database) {
 		nextEndpoint := smallEndpoint
 		measure := func() costs {
-			tenant, endpoint := fmt.Sprint("small", nextEndpoint), nextEndpoint
+			tenant := fmt.Sprint("small", nextEndpoint)
+			endpoint := nextEndpoint
 			nextEndpoint++
 			db.insertEndpoints(tenant, interval{endpoint, endpoint}, 1)
 			db.insertSample(tenant, smallSample, endpoint)
