@@ -188,12 +188,12 @@ func (c *candidate) getAccount() *account {
 	return &c.endpoint.account
 }
 
-// isBelowEqualShare compares a tenant with all that contend, or an endpoint with those of its tenant. An
+// isBelowEqualShare compares a tenant with all that are active, or an endpoint with those of its tenant. An
 // arrival is allowed one slot more, since a share can be less than one. A continuation needs to be under half.
 func (s *Scheduler) isBelowEqualShare(c *candidate) bool {
-	share := s.total.computeUsage() / time.Duration(s.counts.contendingTenants+1)
+	share := s.total.computeUsage() / time.Duration(s.counts.activeTenants+1)
 	if c.endpoint != nil {
-		share = c.tenant.computeUsage() / time.Duration(c.tenant.contenderCount+1)
+		share = c.tenant.computeUsage() / time.Duration(c.tenant.activeCount+1)
 	}
 	if c.isArrival {
 		return c.getAccount().computeUsage() <= share+usagePeriod

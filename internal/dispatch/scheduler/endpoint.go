@@ -121,6 +121,11 @@ func (s *Scheduler) addToCounts(e *endpoint, sign int) {
 	if e.isAbandoned() {
 		s.counts.abandonedEndpoints += sign
 	}
+	if e.isContending() || e.heldCount > 0 {
+		s.counts.activeTenants -= min(e.tenant.activeCount, 1)
+		e.tenant.activeCount += sign
+		s.counts.activeTenants += min(e.tenant.activeCount, 1)
+	}
 	if !e.isContending() {
 		return
 	}

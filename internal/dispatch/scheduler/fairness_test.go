@@ -219,3 +219,15 @@ func TestAllWorkStartsAndNothingIsLeft(t *testing.T) {
 		}
 	})
 }
+
+func TestEndpointsAtTheirShareStayOutOfTheReserve(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := &simulation{t: t, scheduler: New(Config{SlotCount: 1024})}
+		// Most of them are at MaxInFlight, and so do not wait.
+		for range 9 {
+			s.addReceiver(receiver{latency: time.Duration(rapid.IntRange(200, 1000).Draw(t, "latency")) * time.Millisecond, maxInFlight: 128, hasEndlessBacklog: true})
+		}
+		s.runFor(100 * time.Millisecond)
+		s.requirePromptStarts([]*receiver{s.addReceiver(receiver{latency: 20 * time.Millisecond, maxInFlight: 128})})
+	})
+}

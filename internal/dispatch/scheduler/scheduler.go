@@ -74,6 +74,8 @@ type counts struct {
 	// results and demand are those of the waiting endpoints.
 	results, demand                         int
 	contendingTenants, responsiveContenders int
+	// activeTenants have an endpoint that contends or holds a slot.
+	activeTenants int
 }
 
 // account is the slot time of an endpoint, of a tenant or of all.
@@ -99,8 +101,8 @@ func (a *account) isBefore(other *account) bool {
 
 type tenant struct {
 	account
-	name                          string
-	endpointCount, contenderCount int
+	name                                       string
+	endpointCount, activeCount, contenderCount int
 	// queues has its queued endpoints, and positions are its own in Scheduler.queues.
 	queues    [classCount]priorityQueue[*endpoint]
 	positions [classCount]int
