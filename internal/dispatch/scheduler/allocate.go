@@ -77,7 +77,7 @@ func (s *Scheduler) selectEndpoint() *endpoint {
 	for {
 		var first *endpoint
 		for c := range classCount {
-			t, found := s.queues[c].findFirst(func(t *tenant) bool { return s.computeTenantHeadroom(t.queues[c].items[0]) > 0 })
+			t, found := s.selectTenant(c)
 			if found && s.computeClassHeadroom(t.queues[c].items[0]) > 0 {
 				first = pickFirst(first, t.queues[c].items[0])
 			}
@@ -87,6 +87,17 @@ func (s *Scheduler) selectEndpoint() *endpoint {
 		}
 		s.update(first, func() { first.class = unknown })
 	}
+}
+
+// selectTenant returns the first tenant that has a queued endpoint of class c, and that rule 2 allows a slot.
+func (s *Scheduler) selectTenant(c class) (first *tenant, found bool) {
+	return s.queues[c].findFirst(func(t *tenant) bool { return s.computeTenantHeadroom(t.queues[c].items[0]) > 0 })
+}
+
+// hasResponsiveContender ignores an endpoint whose tenant has its half, since that could use no slot that is kept free.
+func (s *Scheduler) hasResponsiveContender() bool {
+	_, found := s.selectTenant(responsive)
+	return found || s.counts.plannedResponsiveBacklogs > 0
 }
 
 // pickFirst orders two endpoints by rule 1. a may be nil.
@@ -120,7 +131,7 @@ func (s *Scheduler) computeTenantHeadroom(e *endpoint) int {
 // computeClassHeadroom is rule 3. It returns how many more attempts of e its class may start.
 func (s *Scheduler) computeClassHeadroom(e *endpoint) int {
 	headroom := math.MaxInt
-	if e.class != responsive && s.counts.responsiveContenders > 0 {
+	if e.class != responsive && s.hasResponsiveContender() {
 		headroom = s.computeHeadroom(e, s.sharedByClass[unknown]+s.sharedByClass[timingOut], unresponsivePercent)
 	}
 	mayOthersNeedSlots := !s.config.IsFinite || s.counts.contendingTenants > 0

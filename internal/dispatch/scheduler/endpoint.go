@@ -129,8 +129,8 @@ func (s *Scheduler) addToCounts(e *endpoint, sign int) {
 	if !e.isContending() {
 		return
 	}
-	if e.class == responsive {
-		s.counts.responsiveContenders += sign
+	if e.class == responsive && e.state == planned {
+		s.counts.plannedResponsiveBacklogs += sign
 	}
 	s.counts.contendingTenants -= min(e.tenant.contenderCount, 1)
 	e.tenant.contenderCount += sign

@@ -169,6 +169,24 @@ func TestTenantStopsAtHalfWhileAnotherWaits(t *testing.T) {
 	})
 }
 
+func TestNewEndpointsGetTheHalfThatAnotherTenantCannotUse(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := &simulation{t: t, scheduler: New(Config{SlotCount: 200})}
+		latency := drawLatency(t, 2*time.Second)
+		for range 2000 {
+			s.addReceiver(receiver{tenant: "first", latency: latency, maxInFlight: 128, hasEndlessBacklog: true})
+		}
+		s.runFor(latency / 2)
+		for range 3000 {
+			s.publishTo(s.addReceiver(receiver{tenant: "second", latency: time.Second, maxInFlight: 128}))
+		}
+		s.runFor(2 * timeout)
+		if heldCount := s.scheduler.tenants["second"].heldCount; heldCount < s.scheduler.shared.size/2 {
+			t.Fatalf("the second tenant holds %d of %d slots", heldCount, s.scheduler.shared.size)
+		}
+	})
+}
+
 func TestEndpointBelowItsShareStartsWithin100Milliseconds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := &simulation{t: t, scheduler: New(Config{SlotCount: 1024})}

@@ -72,8 +72,8 @@ type Scheduler struct {
 type counts struct {
 	queuedEndpoints, abandonedEndpoints int
 	// results and demand are those of the waiting endpoints.
-	results, demand                         int
-	contendingTenants, responsiveContenders int
+	results, demand                              int
+	contendingTenants, plannedResponsiveBacklogs int
 	// activeTenants have an endpoint that contends or holds a slot.
 	activeTenants int
 }
